@@ -1,0 +1,119 @@
+"""Softmax, log_softmax and logsumexp of contiguous rows that fit the cache: the common case."""
+
+from math import inf
+
+from numpy.typing import NDArray
+
+from .._jit import inline, kernel, routine
+from .._simd.pointer import lanes, pointer, stack
+from .._simd.strip import Strip, across, along, moved
+from .._simd.vector import first_lane, store_first
+from .._threads import Threaded, share_of
+from .._tuning import SHORT_ROWS_SCRATCH
+from .blocks import Matrix, Rows, direct_rows, rows_from, transpose
+from .softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, log_softmax, logsumexp, softmax
+
+
+@routine
+def each_row(
+    operation: int, n_rows: int, x: Strip, x_step: int, out: Strip, result: Rows, coldness: float
+) -> None:
+    """Lanes along a row. `x` and `out` are the first rows, and `result` is where `out` lies."""
+    start, out_step = result
+    for i in range(n_rows):
+        row = moved(x, i * x_step)
+        if operation == SOFTMAX:
+            softmax(row, coldness, moved(out, i * out_step))
+        elif operation == LOG_SOFTMAX:
+            log_softmax(row, coldness, moved(out, i * out_step))
+        else:
+            start[i * out_step] = first_lane(logsumexp(row))
+
+
+@inline
+def along_rows(
+    operation: int, n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float
+) -> None:
+    row, result = along(x[0], n_entries, -inf), along(out[0], n_entries, 0.0)
+    each_row(operation, n_rows, row, x[1], result, out, coldness)
+
+
+@routine
+def along_columns(
+    operation: int, n_entries: int, n_columns: int, x: Rows, out: Rows, coldness: float
+) -> None:
+    """Reduce down the columns, each in a lane of its own."""
+    for j in range(0, n_columns, lanes(x[0])):
+        columns = across(x[0] + j, x[1], n_entries, n_columns - j, 0.0)
+        result = across(out[0] + j, out[1], n_entries, n_columns - j, 0.0)
+        if operation == SOFTMAX:
+            softmax(columns, coldness, result)
+        elif operation == LOG_SOFTMAX:
+            log_softmax(columns, coldness, result)
+        else:
+            store_first(out[0] + j, n_columns - j, logsumexp(columns))
+
+
+@Threaded
+def long_rows(
+    share: int,
+    n_shares: int,
+    operation: int,
+    n_rows: int,
+    n_entries: int,
+    x: Matrix,
+    out: Matrix,
+    coldness: float,
+) -> None:
+    start, stop = share_of(n_rows, share, n_shares)
+    rows, results = direct_rows(x, coldness), direct_rows(out, coldness)
+    along_rows(
+        operation,
+        stop - start,
+        n_entries,
+        rows_from(rows, start),
+        rows_from(results, start),
+        coldness,
+    )
+
+
+@Threaded
+def short_rows(
+    share: int,
+    n_shares: int,
+    operation: int,
+    n_rows: int,
+    n_entries: int,
+    x: Matrix,
+    out: Matrix,
+    coldness: float,
+) -> None:
+    """Transpose a batch of rows into columns, which need no reduction over lanes."""
+    start, stop = share_of(n_rows, share, n_shares)
+    rows, results = direct_rows(x, coldness), direct_rows(out, coldness)
+    batch = SHORT_ROWS_SCRATCH // n_entries // lanes(coldness) * lanes(coldness)
+    columns = stack(coldness, SHORT_ROWS_SCRATCH), batch
+    for i in range(start, stop, batch):
+        count, result = min(batch, stop - i), rows_from(results, i)
+        transpose(rows_from(rows, i), count, n_entries, columns)
+        target = result if operation == LOGSUMEXP else columns
+        along_columns(operation, n_entries, count, columns, target, coldness)
+        if operation != LOGSUMEXP:
+            transpose(columns, n_entries, count, result)
+
+
+@kernel
+def few_rows(operation: int, n_entries: int, x: NDArray, out: NDArray) -> None:
+    """The cheapest way in, for small calls. The arrays are contiguous and flattened."""
+    n_rows = len(x) // n_entries
+    rows, results = (pointer(x), n_entries), (pointer(out), len(out) // n_rows)
+    along_rows(operation, n_rows, n_entries, rows, results, x.dtype.type(1))
+
+
+@kernel
+def few_columns(operation: int, n_entries: int, x: NDArray, out: NDArray) -> None:
+    """Like `few_rows`, over the first axis."""
+    width = len(x) // n_entries
+    along_columns(
+        operation, n_entries, width, (pointer(x), width), (pointer(out), width), x.dtype.type(1)
+    )

@@ -1,0 +1,166 @@
+"""What happens to a block of samples between its logits and its gradient, dense or sparse.
+
+A block's logits are class-major, so that the lanes run across samples.
+"""
+
+from math import nan
+from typing import NamedTuple
+
+from numpy import float64
+
+from .._jit import inline, routine
+from .._simd.pointer import Pointer, lanes, stack
+from .._simd.strip import Strip, across
+from .._simd.vector import (
+    Vector,
+    first_lane,
+    fma,
+    lane_numbers,
+    load,
+    load_first,
+    splat,
+    store,
+    sum_lanes,
+    where,
+)
+from .._tuning import LARGEST_SAMPLE_BLOCK
+from .blocks import Matrix, Rows, corner, fetch, flipped, read_block, write_block
+from .cross_entropy import cross_entropy, sum_targets
+from .softmax import find_max, log_softmax, softmax
+
+# Sums over samples of `r_ik x_i`, with `r` the residuals that the task defines.
+GRADIENT, HESSIAN_PRODUCT, CURVATURE = range(3)
+# Results for each sample.
+SCORES, PROBABILITIES, LOG_PROBABILITIES, BEST_CLASS = range(4)
+
+
+class Sizes(NamedTuple):
+    n_samples: int
+    n_features: int
+    n_classes: int
+    block: int  # samples at a time: a multiple of the vector width
+
+
+class Outcomes(NamedTuple):
+    """What is known of the samples besides `X`. Labels and weights are single rows."""
+
+    labels: Matrix
+    soft_targets: Matrix
+    weights: Matrix
+    scale: float  # of every weight
+
+
+@inline
+def add_intercept(logits: Strip, intercept: Pointer) -> None:
+    for k in range(len(logits)):
+        logits[k] = logits[k] + intercept[k]
+
+
+@inline
+def hessian_residuals(p: Strip, direction: Strip, weight: Vector) -> None:
+    """Overwrite `p` with `weight * (diag(p) - p p^T) direction`."""
+    mean = splat(p, 0.0)
+    for k in range(len(p)):
+        mean = fma(p[k], direction[k], mean)
+    for k in range(len(p)):
+        p[k] = weight * p[k] * (direction[k] - mean)
+
+
+@routine
+def residuals(
+    task: int,
+    sizes: Sizes,
+    outcomes: Outcomes,
+    start: int,
+    count: int,
+    logits: Rows,
+    intercept: Pointer,
+    totals: Pointer,
+) -> None:
+    """Turn a block's `X @ coef.T` into its residuals, in place.
+
+    `logits` has three sets of rows: the logits, those of a Hessian product's direction, and room
+    for soft targets. `totals`, in float64, gains each class's sum of residuals and then the loss.
+    """
+    first, step = logits
+    n_classes, width = sizes.n_classes, lanes(first)
+    soft = outcomes.soft_targets.address != 0
+    label_buffer, weight_buffer = (
+        stack(first, LARGEST_SAMPLE_BLOCK),
+        stack(first, LARGEST_SAMPLE_BLOCK),
+    )
+    labels = fetch(corner(outcomes.labels, 0, start), 1, count, (label_buffer, 0))[0]
+    weights = fetch(corner(outcomes.weights, 0, start), 1, count, (weight_buffer, 0))[0]
+    soft_targets = first + 2 * n_classes * step
+    if soft:
+        read_block(
+            flipped(corner(outcomes.soft_targets, start, 0)), n_classes, count, (soft_targets, step)
+        )
+
+    loss = splat(first, 0.0)
+    for i in range(0, count, width):
+        z = across(first + i, step, n_classes, count - i, 0.0)
+        add_intercept(z, intercept)
+        targets = (
+            soft,
+            across(soft_targets + i, step, n_classes, count - i, 0.0),
+            load_first(labels + i, count - i),
+        )
+        weight = load_first(weights + i, count - i) if outcomes.weights.address else splat(z, 1.0)
+        weight = where(lane_numbers(z) < count - i, weight * outcomes.scale, 0.0)
+        if task == GRADIENT:
+            loss = loss + cross_entropy(z, targets, weight, z, True)
+            continue
+        if soft:
+            top_mass, other_mass, _ = sum_targets(z, targets, find_max(z))
+            weight = weight * (top_mass + other_mass)
+        softmax(z, 1.0, z)
+        if task == HESSIAN_PRODUCT:
+            direction = across(first + (n_classes * step + i), step, n_classes, count - i, 0.0)
+            add_intercept(direction, intercept + n_classes)
+            hessian_residuals(z, direction, weight)
+        else:
+            for k in range(n_classes):
+                z[k] = weight * z[k] * (1.0 - z[k])
+
+    in_vectors = count - count % width
+    for k in range(n_classes):
+        row = first + k * step
+        total = load_first(row + in_vectors, count - in_vectors)
+        for i in range(0, in_vectors, width):
+            total = total + load(row + i)
+        totals[k] += float64(first_lane(sum_lanes(total)))
+    totals[n_classes] += float64(first_lane(sum_lanes(loss)))
+
+
+@inline
+def best_class(scores: Strip) -> Vector:
+    """The first class with the highest score."""
+    top, best = find_max(scores), splat(scores, nan)
+    for k in range(len(scores) - 1, -1, -1):
+        best = where(scores[k] == top, k, best)
+    return best
+
+
+@routine
+def predictions(
+    task: int, n_classes: int, start: int, count: int, logits: Rows, intercept: Pointer, out: Matrix
+) -> bool:
+    """Write a block's results, given its `X @ coef.T`. Returns whether every score was finite."""
+    first, step = logits
+    poison = splat(first, 0.0)  # turns NaN at a score that is not finite
+    for i in range(0, count, lanes(first)):
+        z = across(first + i, step, n_classes, count - i, 0.0)
+        for k in range(n_classes):
+            poison = fma(z[k], 0.0, poison)
+        add_intercept(z, intercept)
+        if task == PROBABILITIES:
+            softmax(z, 1.0, z)
+        elif task == LOG_PROBABILITIES:
+            log_softmax(z, 1.0, z)
+        elif task == BEST_CLASS:
+            store(first + i, best_class(z))
+    write_block(
+        flipped(corner(out, start, 0)), 1 if task == BEST_CLASS else n_classes, count, logits
+    )
+    return bool(first_lane(sum_lanes(poison)) == 0)

@@ -1,0 +1,100 @@
+"""The formulas of softmax, on strips: the same code runs along one row or across several.
+
+A row's normaliser `sum_j exp(x_j - top)` is kept in two parts: `peak`, the count of entries equal
+to the maximum, and `rest`. Then `log1p(peak - 1 + rest)` is accurate when one entry dominates.
+"""
+
+from math import inf, nan
+
+from .._jit import inline
+from .._simd.elementary import exp, log1p
+from .._simd.strip import Strip, prefetch_following, row_max, row_sum
+from .._simd.summation import add, empty_sum, value
+from .._simd.vector import Vector, any_lane, maximum, splat, where
+
+SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = range(5)
+
+
+@inline
+def find_max(x: Strip) -> Vector:
+    """Each row's maximum. NaN is passed over here, and spoils the sum instead."""
+    even = odd = splat(x, -inf)  # two chains, because each comparison waits for the one before
+    for j in range(0, len(x) - 1, 2):
+        even, odd = maximum(even, x[j]), maximum(odd, x[j + 1])
+    return row_max(x, maximum(maximum(even, x[len(x) - 1]), odd))
+
+
+@inline
+def shift(x: Vector, top: Vector, coldness: float) -> Vector:
+    """`(x - top) / temperature`, which is 0 at the maximum even if that is infinite."""
+    return where(x == top, 0.0, (x - top) * coldness)
+
+
+@inline
+def sum_exp(
+    x: Strip, top: Vector, coldness: float, out: Strip, keep: bool
+) -> tuple[Vector, Vector]:
+    """`peak` and `rest`. With `keep`, the exponentials are also stored in `out`."""
+    peak, rest = splat(x, 0.0), empty_sum(x)
+    for j in range(len(x)):
+        prefetch_following(x, j)
+        entry = x[j]
+        at_top = entry == top
+        term = exp((entry - top) * coldness)
+        peak = where(at_top, peak + 1.0, peak)
+        rest = add(rest, j, where(at_top, 0.0, term))
+        if keep:
+            out[j] = where(at_top, 1.0, term)
+    return row_sum(x, peak), row_sum(x, value(rest))
+
+
+@inline
+def excess_over_top(top: Vector, peak: Vector, rest: Vector) -> Vector:
+    """The normaliser less 1, or NaN where softmax has no limit: all `-inf`, or several `+inf`."""
+    undefined = (top == -inf) | ((top == inf) & (peak > 1.0))
+    return where(undefined, nan, (peak - 1.0) + rest)
+
+
+@inline
+def scale(x: Strip, factor: Vector) -> None:
+    for j in range(len(x)):
+        x[j] = x[j] * factor
+
+
+@inline
+def store_log_softmax(x: Strip, top: Vector, coldness: float, excess: Vector, out: Strip) -> None:
+    log_total = log1p(excess)
+    for j in range(len(x)):
+        out[j] = shift(x[j], top, coldness) - log_total
+
+
+@inline
+def softmax(x: Strip, coldness: float, out: Strip) -> None:
+    top = find_max(x)
+    if any_lane(abs(top) == inf):
+        peak, rest = sum_exp(x, top, coldness, out, True)
+        total = 1.0 + excess_over_top(top, peak, rest)
+    else:
+        terms = empty_sum(x)
+        for j in range(len(x)):
+            prefetch_following(x, j)
+            prefetch_following(out, j)
+            term = exp((x[j] - top) * coldness)
+            out[j] = term
+            terms = add(terms, j, term)
+        total = row_sum(x, value(terms))
+    scale(out, 1.0 / total)
+
+
+@inline
+def log_softmax(x: Strip, coldness: float, out: Strip) -> None:
+    top = find_max(x)
+    peak, rest = sum_exp(x, top, coldness, out, False)
+    store_log_softmax(x, top, coldness, excess_over_top(top, peak, rest), out)
+
+
+@inline
+def logsumexp(x: Strip) -> Vector:
+    top = find_max(x)
+    peak, rest = sum_exp(x, top, 1.0, x, False)
+    return top + log1p((peak - 1.0) + rest)

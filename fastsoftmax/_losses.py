@@ -1,0 +1,168 @@
+"""Cross-entropy of logits, and its gradient."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _validation as check
+from ._kernels.losses import Options
+from ._output import deliver, destination
+from ._reduction import reduce_losses, result_dtype, working_scalar
+
+
+def cross_entropy(
+    logits: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Any:
+    """Compute `-sum_k t_k log softmax(logits)_k` for each row, and reduce over the rows.
+
+    Parameters
+    ----------
+    logits : array_like of shape (..., K)
+    y : array_like
+        Labels in `0..K-1`, of shape `logits.shape[:-1]`; or non-negative targets `t` (one-hot,
+        probabilities or counts) in the shape of `logits`.
+    sample_weight : array_like, optional
+        A weight for each row.
+    class_weight : array_like of shape (K,), optional
+        A weight for each class's term.
+    label_smoothing : float
+        This share of each row's targets is spread evenly over the classes.
+    ignore_index : int, optional
+        Rows with this label have no loss and no gradient, whatever their logits hold.
+    reduction : {"mean", "sum", "none"}
+        "mean" divides by the total of `sample_weight * class_weight * t`, before smoothing.
+
+    Returns
+    -------
+    scalar, or an array of shape `logits.shape[:-1]` for "none"
+
+    Examples
+    --------
+    >>> cross_entropy([[0.0, 0.0], [0.0, 5.0]], [0, 0], reduction="none").round(3)
+    array([0.693, 5.007])
+    """
+    problem = _Problem(
+        logits, y, sample_weight, class_weight, label_smoothing, ignore_index, reduction
+    )
+    return problem.loss(grad=None)
+
+
+def cross_entropy_grad(
+    logits: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    out: NDArray | None = None,
+) -> tuple[Any, NDArray]:
+    """Compute `cross_entropy` and its gradient with respect to `logits`, in one pass.
+
+    `out` receives the gradient, and may be `logits` itself. With `reduction="none"`, each row of
+    the gradient belongs to that row's loss.
+
+    Examples
+    --------
+    >>> loss, grad = cross_entropy_grad([[0.0, 0.0]], [1])
+    >>> grad
+    array([[ 0.5, -0.5]])
+    """
+    problem = _Problem(
+        logits, y, sample_weight, class_weight, label_smoothing, ignore_index, reduction
+    )
+    others = problem.y, problem.sample_weight, problem.class_weight
+    grad = destination(out, problem.logits.shape, problem.dtype, (problem.logits,), others)
+    return problem.loss(grad), deliver(grad, out)
+
+
+class _Problem:
+    """The validated arguments that both functions take."""
+
+    def __init__(
+        self,
+        logits: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        smoothing: float,
+        ignore_index: int | None,
+        reduction: str,
+    ) -> None:
+        check.check_choice(reduction, "reduction", ("mean", "sum", "none"))
+        self.reduction, self.smoothing = reduction, check.fraction(smoothing, "label_smoothing")
+        self.ignore_index = (
+            None if ignore_index is None else check.integer(ignore_index, "ignore_index")
+        )
+        self.logits, self.y = check.real_array(logits, "logits"), check.real_array(y, "y")
+        self.dtype, shape = result_dtype(self.logits.dtype), self.logits.shape
+        if not shape or shape[-1] == 0:
+            raise ValueError(
+                f"logits must have at least one class on its last axis, but has shape {shape}"
+            )
+        self.soft = self.y.shape == shape
+        if not self.soft:
+            check.check_shape(self.y, shape[:-1], "y", f"for labels, or {shape} for targets")
+            check.check_labels(self.y, shape[-1], self.ignore_index)
+        elif ignore_index is None:
+            check.check_non_negative(self.y, "y")
+        else:
+            raise ValueError(
+                "ignore_index needs integer labels: to ignore a row of targets, zero it"
+            )
+        self.sample_weight = check.weight_array(sample_weight, shape[:-1], "sample_weight")
+        self.class_weight = check.weight_array(class_weight, shape[-1:], "class_weight")
+
+    def total_weight(self) -> float:
+        if self.soft:
+            axes = list(range(self.y.ndim))
+            factors = (
+                (self.y, axes),
+                (self.sample_weight, axes[:-1]),
+                (self.class_weight, axes[-1:]),
+            )
+            terms = [item for factor in factors if factor[0] is not None for item in factor]
+            return float(np.einsum(*terms, [], dtype=np.float64))
+        if self.sample_weight is self.class_weight is self.ignore_index is None:
+            return self.y.size
+        total, rows = (
+            0.0,
+            [self.y, np.ones(()) if self.sample_weight is None else self.sample_weight],
+        )
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        for labels, weights in np.nditer(rows, flags, op_dtypes=["i8", "f8"], casting="unsafe"):
+            kept = slice(None) if self.ignore_index is None else labels != self.ignore_index
+            by_class = 1.0 if self.class_weight is None else self.class_weight[labels[kept]]
+            total += float((weights[kept] * by_class).sum())
+        return total
+
+    def loss(self, grad: NDArray | None) -> Any:
+        shape = self.logits.shape
+        denominator = self.total_weight() if self.reduction == "mean" else 1.0
+        losses = np.empty(shape[:-1], self.dtype) if self.reduction == "none" else None
+        total = 0.0
+        if self.logits.size:
+            labels, targets = (None, self.y) if self.soft else (self.y, None)
+            by_class = (
+                None if self.class_weight is None else np.broadcast_to(self.class_weight, shape)
+            )
+            by_row = [
+                None if a is None else a[..., None] for a in (labels, self.sample_weight, losses)
+            ]
+            ignored = math.nan if self.ignore_index is None else float(self.ignore_index)
+            options = Options(self.smoothing, ignored, 1 / denominator if denominator else 0.0)
+            operands = (self.logits, grad, targets, by_class, *by_row)
+            total = reduce_losses(operands, shape, options, working_scalar(self.dtype))
+        if losses is not None:
+            return losses[()]
+        return self.dtype.type(total if denominator else math.nan)

@@ -1,0 +1,57 @@
+"""Filling the compile cache ahead of time."""
+
+import numpy as np
+
+from . import _tuning
+from ._losses import cross_entropy_grad
+from ._objective import loss_grad
+from ._special import softmax
+from ._threads import compiling_for_threads
+from ._trainer import Trainer
+
+
+def precompile() -> None:
+    """Compile every kernel that Python calls can reach, and save them in the cache.
+
+    It takes a minute or two. Run it when building an image or before a server takes requests, on
+    the kind of CPU that will run the code. Later processes then load the kernels instead.
+    """
+    random = np.random.default_rng(0)
+    # Few samples and many features, so that the fits are quick but too large for Newton's method.
+    wide, y = random.normal(size=(12, _tuning.NEWTON_PARAMETERS // 3)), np.arange(12) % 3
+    with compiling_for_threads():
+        for dtype in (np.float32, np.float64):
+            X = wide.astype(dtype)
+            for x, axis in (
+                (X, 1),
+                (X, 0),
+                (np.ones((2 * _tuning.FEW_ROWS, 3), dtype), 1),
+                (X[::2], 1),
+                (X[:, ::2], 1),
+            ):
+                softmax(x, axis)
+            cross_entropy_grad(X, y)
+            loss_grad(X, y, X[:3])
+            _fit(X, y, l1_ratio=0)
+        _fit(wide[:, :2], y, l1_ratio=0.5)
+        _fit(
+            _Identity(_tuning.NEWTON_PARAMETERS),
+            np.arange(_tuning.NEWTON_PARAMETERS) % 3,
+            l1_ratio=0,
+        )
+
+
+def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
+    trainer = Trainer(X, y, l1_ratio, None, None, fit_intercept=True, tol=1e-3, max_iter=20)
+    trainer.fit(1.0, [])[0].predict(X)
+
+
+class _Identity:
+    """A CSR matrix that needs no SciPy."""
+
+    def __init__(self, size: int) -> None:
+        self.shape, self.data = (size, size), np.ones(size)
+        self.indices, self.indptr = np.arange(size), np.arange(size + 1)
+
+    def tocsr(self) -> "_Identity":
+        return self

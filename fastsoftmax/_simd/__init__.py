@@ -1,0 +1,1 @@
+"""Explicit SIMD for Numba. These modules are the only importers of llvmlite."""

@@ -1,0 +1,171 @@
+"""Reading and writing numbers whose dtype is known only at run time.
+
+A *kind* is a small integer that stands for a dtype and its byte order. Switching on it costs one
+predictable jump per access, and saves compiling every kernel for every dtype.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.ir import Value
+from numba import types
+from numba.core import cgutils
+from numba.types import Integer, Type
+
+from .lowering import Emitter, VectorType, dtype_of, lowers, vector_like
+from .pointer import Pointer, lanes
+from .vector import Vector
+
+SIZE_BITS = 15  # the low bits of a kind are the size of one item in bytes
+_NATIVE = [np.dtype(code) for code in ["f4", "f8", "f2", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"]]
+_SWAPPED = [dtype.newbyteorder() for dtype in _NATIVE if dtype.itemsize > 1]
+_DTYPES = {16 * i + dtype.itemsize: dtype for i, dtype in enumerate(_NATIVE + _SWAPPED)}
+KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
+KINDS[np.dtype(bool)] = KINDS[np.dtype("u1")]
+
+
+def kind_of(like: Any) -> int:
+    return KINDS[like.dtype]
+
+
+@lowers(kind_of, Type, returns=types.intp)
+def _kind_of(code: Emitter, like: Value) -> Value:
+    return cgutils.intp_t(KINDS[np.dtype(dtype_of(code.types[0]).name)])
+
+
+def _shaped(like: ir.Type, element: ir.Type) -> ir.Type:
+    return ir.VectorType(element, like.count) if isinstance(like, ir.VectorType) else element
+
+
+def _float_type(like: ir.Type, itemsize: int) -> ir.Type:
+    return _shaped(like, ir.DoubleType() if itemsize == 8 else ir.FloatType())
+
+
+def _resize(code: Emitter, value: Value, target: ir.Type) -> Value:
+    if value.type == target:
+        return value
+    widening = target == _float_type(target, 8)
+    return (code.builder.fpext if widening else code.builder.fptrunc)(value, target)
+
+
+def _in_order(code: Emitter, bits: Value, dtype: np.dtype) -> Value:
+    if dtype.isnative:
+        return bits
+    vector = isinstance(bits.type, ir.VectorType)
+    name = code.mangle(bits.type) if vector else bits.type.intrinsic_name
+    return code.call(f"llvm.bswap.{name}", bits.type, bits)
+
+
+# float16 goes through integer arithmetic: without F16C, LLVM would call a library that is absent.
+_REBIAS = 127 - 15  # between the exponents of float32 and float16
+_HALF_INFINITY, _HALF_NAN, _SINGLE_INFINITY = 0x7C00, 0x7E00, 0x7F800000
+
+
+def _from_half(code: Emitter, half: Value) -> Value:
+    build, single, word = (
+        code.builder,
+        _float_type(half.type, 4),
+        _shaped(half.type, ir.IntType(32)),
+    )
+    bits = build.zext(half, word)
+    magnitude = build.and_(bits, word(0x7FFF))
+    aligned = build.shl(magnitude, word(13))
+    finite = build.fmul(build.bitcast(aligned, single), single(2.0**_REBIAS))
+    special = build.icmp_unsigned(">=", magnitude, word(_HALF_INFINITY))
+    result = build.select(
+        special, build.or_(aligned, word(_SINGLE_INFINITY)), build.bitcast(finite, word)
+    )
+    sign = build.shl(build.xor(bits, magnitude), word(16))
+    return build.bitcast(build.or_(result, sign), single)
+
+
+def _to_half(code: Emitter, single: Value) -> Value:
+    build, word = code.builder, _shaped(single.type, ir.IntType(32))
+    bits = build.bitcast(single, word)
+    magnitude = build.and_(bits, word(0x7FFFFFFF))
+    # Round the 13 dropped bits to nearest, and ties to even.
+    odd = build.and_(build.lshr(magnitude, word(13)), word(1))
+    rounded = build.add(build.add(magnitude, odd), word(0xFFF - (_REBIAS << 23)))
+    result = build.lshr(rounded, word(13))
+    # Next to 0.5 the spacing of float32 is that of the subnormal float16s, so adding it rounds them.
+    beside_half = build.bitcast(
+        build.fadd(build.bitcast(magnitude, single.type), single.type(0.5)), word
+    )
+    for comparison, limit, replacement in (
+        ("<", (127 - 14) << 23, build.and_(beside_half, word(0x7FF))),
+        (">=", (127 + 16) << 23, word(_HALF_INFINITY)),
+        (">", _SINGLE_INFINITY, word(_HALF_NAN)),
+    ):
+        result = build.select(
+            build.icmp_unsigned(comparison, magnitude, word(limit)), replacement, result
+        )
+    sign = build.lshr(build.xor(bits, magnitude), word(16))
+    return build.trunc(build.or_(result, sign), _shaped(word, ir.IntType(16)))
+
+
+def _cases(code: Emitter, kind: Value, families: str) -> Iterator[np.dtype]:
+    """Yield each dtype of those families, with the builder inside its case of a switch."""
+    build = code.builder
+    end = build.append_basic_block()
+    switch = build.switch(kind, end)
+    for number, dtype in _DTYPES.items():
+        if dtype.kind in families:
+            case = build.append_basic_block()
+            switch.add_case(number, case)
+            build.position_at_end(case)
+            yield dtype
+            build.branch(end)
+    build.position_at_end(end)
+
+
+def _read(code: Emitter, like: Value, kind: Value, address: Value) -> Value:
+    build, target = code.builder, code.llvm(code.result)
+    source = build.inttoptr(address, cgutils.voidptr_t)
+    result = cgutils.alloca_once(build, target)
+    for dtype in _cases(code, kind, "fiu"):
+        bits = code.load(source, _shaped(target, ir.IntType(8 * dtype.itemsize)))
+        bits = _in_order(code, bits, dtype)
+        if dtype.kind != "f":
+            value = (build.sitofp if dtype.kind == "i" else build.uitofp)(bits, target)
+        elif dtype.itemsize == 2:
+            value = _from_half(code, bits)
+        else:
+            value = build.bitcast(bits, _float_type(target, dtype.itemsize))
+        build.store(_resize(code, value, target), result)
+    return build.load(result)
+
+
+def _write(code: Emitter, kind: Value, address: Value, value: Value) -> None:
+    target = code.builder.inttoptr(address, cgutils.voidptr_t)
+    for dtype in _cases(code, kind, "f"):
+        resized = _resize(code, value, _float_type(value.type, dtype.itemsize))
+        if dtype.itemsize == 2:
+            bits = _to_half(code, resized)
+        else:
+            bits = code.builder.bitcast(
+                resized, _shaped(value.type, ir.IntType(8 * dtype.itemsize))
+            )
+        code.store(target, _in_order(code, bits, dtype))
+
+
+def read_scalar(like: Any, kind: int, address: int) -> Any:
+    """The number at `address`, in the dtype of `like`."""
+    return like.dtype.type(Pointer(address, _DTYPES[kind])[0])
+
+
+def read_vector(like: Any, kind: int, address: int) -> Vector:
+    """A vector's worth of contiguous numbers, in the dtype of `like`."""
+    return Pointer(address, _DTYPES[kind]).window(lanes(like)).astype(like.dtype)
+
+
+def write(kind: int, address: int, value: Any) -> None:
+    """Write a scalar or a vector as a floating-point kind."""
+    Pointer(address, _DTYPES[kind]).window(np.size(value))[:] = value
+
+
+lowers(read_scalar, Type, Integer, Integer, returns=lambda like, *_: dtype_of(like))(_read)
+lowers(read_vector, Type, Integer, Integer, returns=vector_like)(_read)
+lowers(write, Integer, Integer, VectorType)(_write)
+lowers(write, Integer, Integer, types.Float)(_write)

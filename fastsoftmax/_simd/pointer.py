@@ -1,0 +1,138 @@
+"""Typed addresses.
+
+Kernels take pointers rather than arrays, so one compiled kernel serves every layout, read-only
+memory, and buffers that belong to C.
+"""
+
+import ctypes
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite.ir import Value
+from numba import types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from .lowering import Emitter, PointerType, dtype_of, first, lane_count, lowers
+from .target import CACHE_LINE, VECTOR_BYTES
+
+
+class Pointer:
+    """`p[i]` is an element, and `p + i` points at it. Nothing is checked."""
+
+    def __init__(self, address: int, dtype: np.dtype, owner: object = None) -> None:
+        self.address, self.dtype, self.owner = int(address), dtype, owner
+
+    def window(self, count: int) -> NDArray:
+        """The first `count` elements as an array. For the uncompiled primitives only."""
+        memory = ctypes.c_char * (max(int(count), 0) * self.dtype.itemsize)
+        return np.frombuffer(memory.from_address(self.address), self.dtype)
+
+    def __add__(self, offset: int) -> "Pointer":
+        return Pointer(self.address + int(offset) * self.dtype.itemsize, self.dtype, self.owner)
+
+    def __getitem__(self, index: int) -> Any:
+        return (self + index).window(1)[0]
+
+    def __setitem__(self, index: int, value: float) -> None:
+        (self + index).window(1)[0] = value
+
+
+@lowers(operator.add, PointerType, types.Integer, returns=first)
+def _add(code: Emitter, p: Value, offset: Value) -> Value:
+    return code.builder.gep(p, [offset])
+
+
+@lowers(operator.getitem, PointerType, types.Integer, returns=lambda p, _: p.dtype)
+def _get(code: Emitter, p: Value, index: Value) -> Value:
+    return code.builder.load(code.builder.gep(p, [index]), align=1)
+
+
+@lowers(operator.setitem, PointerType, types.Integer, types.Number)
+def _set(code: Emitter, p: Value, index: Value, value: Value) -> None:
+    value = code.context.cast(code.builder, value, code.types[2], code.types[0].dtype)
+    code.store(code.builder.gep(p, [index]), value)
+
+
+def _pointer_like(kind: types.Type, *_: types.Type) -> PointerType:
+    return PointerType(dtype_of(kind))
+
+
+def pointer(array: NDArray) -> Pointer:
+    """The array's first element."""
+    return Pointer(array.ctypes.data, array.dtype, array)
+
+
+@lowers(pointer, types.Array, returns=_pointer_like)
+def _pointer(code: Emitter, array: Value) -> Value:
+    return code.context.make_array(code.types[0])(code.context, code.builder, array).data
+
+
+def pointer_at(like: Any, address: int) -> Pointer:
+    """`address`, as a pointer to the dtype of `like`."""
+    return Pointer(address, like.dtype)
+
+
+@lowers(pointer_at, types.Type, types.Integer, returns=_pointer_like)
+def _pointer_at(code: Emitter, like: Value, address: Value) -> Value:
+    return code.builder.inttoptr(address, code.llvm(code.result))
+
+
+def to_address(p: Any) -> int:
+    """The address that a C pointer holds."""
+    return ctypes.cast(p, ctypes.c_void_p).value or 0
+
+
+@lowers(to_address, types.CPointer, returns=types.intp)
+def _to_address(code: Emitter, p: Value) -> Value:
+    return code.builder.ptrtoint(p, cgutils.intp_t)
+
+
+def stack(like: Any, count: int) -> Pointer:
+    """Aligned scratch of a constant size, which lives as long as the calling function."""
+    return pointer(np.empty(count, like.dtype))
+
+
+@lowers(stack, types.Type, types.IntegerLiteral, returns=_pointer_like)
+def _stack(code: Emitter, like: Value, count: Value) -> Value:
+    with code.builder.goto_entry_block():
+        size = cgutils.intp_t(code.types[1].literal_value)
+        memory = code.builder.alloca(code.llvm(code.result.dtype), size)
+    memory.align = CACHE_LINE
+    return memory
+
+
+def stack_scalar(like: Any) -> NDArray:
+    """A 0-d array that is not on the heap, and must not outlive the calling function."""
+    return np.empty((), like.dtype)
+
+
+@lowers(stack_scalar, types.Type, returns=lambda like: types.Array(dtype_of(like), 0, "C"))
+def _stack_scalar(code: Emitter, like: Value) -> Value:
+    array, scalar = (
+        code.context.make_array(code.result)(code.context, code.builder),
+        code.llvm(code.result.dtype),
+    )
+    data, itemsize = cgutils.alloca_once(code.builder, scalar), code.context.get_abi_sizeof(scalar)
+    code.context.populate_array(array, data, shape=[], strides=[], itemsize=itemsize, meminfo=None)
+    return array._getvalue()
+
+
+def lanes(like: Any) -> int:
+    """How many elements of the dtype of `like` a vector holds: a compile-time constant."""
+    return int(VECTOR_BYTES // like.dtype.itemsize)
+
+
+@lowers(lanes, types.Type, returns=lambda like: types.literal(lane_count(dtype_of(like))))
+def _lanes(code: Emitter, like: Value) -> Value:
+    return cgutils.intp_t(code.result.literal_value)
+
+
+def prefetch(address: int) -> None:
+    """Start loading a cache line. Any address is safe."""
+
+
+@lowers(prefetch, types.Integer)
+def _prefetch(code: Emitter, address: Value) -> None:
+    code.prefetch(code.builder.inttoptr(address, cgutils.voidptr_t))

@@ -1,0 +1,11 @@
+"""The vector registers of the CPU that Numba compiles for."""
+
+from numba.core import codegen, config
+
+# The same choice as Numba's code generator makes, without the cost of creating one at import.
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_enabled = set(FEATURES.split(","))
+
+VECTOR_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
+REGISTERS = 32 if _enabled & {"+avx512f", "+neon"} else 16
+CACHE_LINE = 64

@@ -1,0 +1,155 @@
+"""Preconditioned L-BFGS, for problems too large for a Hessian. With an L1 penalty it is OWL-QN."""
+
+import functools
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _tuning
+from . import orthant, preconditioner
+from .algebra import dot, plus, update
+from .line_search import search
+from .newton import conjugate_gradients
+from .preconditioner import Inverse
+from .problem import Iterations, Point, Problem, Verdict
+from .stopping import Judge, has_separated
+
+FIRST_INTERVAL, LONGEST_INTERVAL = 4, 20  # iterations between chances to rebuild the preconditioner
+SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
+FULL_CAUTION_GAP = 900  # in units of one sample's loss
+STALL_WINDOW = 3  # iterations at least, over which the objective must have stopped falling
+
+
+class Pair(NamedTuple):
+    """A step, and the change that it made in the gradient."""
+
+    step: NDArray
+    change: NDArray
+    curvature: float  # their inner product
+
+
+def apply_inverse(
+    pairs: list[Pair], precondition: Inverse, scale: float, vector: NDArray
+) -> NDArray:
+    """The two-loop recursion, with each update fused to the inner product that follows it."""
+    if not pairs:
+        return precondition(vector)
+    work, product, weights = np.empty(vector.shape), dot(vector, pairs[-1].step), []
+    for pair, following in zip(pairs[::-1], [*pairs[-2::-1], pairs[0]], strict=True):
+        weights.append(product / pair.curvature)
+        product, vector = update(vector, -weights[-1], pair.change, following.step, work), work
+    work = precondition(work)
+    work *= scale
+    product = dot(work, pairs[0].change)
+    for pair, following in zip(pairs, [*pairs[1:], pairs[-1]], strict=True):
+        product = update(
+            work, weights.pop() - product / pair.curvature, pair.step, following.change, work
+        )
+    return work
+
+
+class Curvature:
+    """What is known of the Hessian: a preconditioner, rebuilt now and then, and the latest pairs."""
+
+    def __init__(self, problem: Problem, point: Point) -> None:
+        memory = _tuning.LBFGS_MEMORY_BYTES // (2 * point.theta.nbytes)
+        self.pairs: deque[Pair] = deque(
+            maxlen=min(max(memory, _tuning.LBFGS_LEAST_MEMORY), _tuning.LBFGS_MEMORY)
+        )
+        self.problem = problem
+        self._build(point, self._ridge(gap=point.value))
+        self.due = self._interval(0)
+
+    def _ridge(self, gap: float) -> NDArray:
+        """The penalty's curvature, or more while the optimum is far.
+
+        A rare feature's few samples may all be saturated, so that it seems free to move without
+        limit. At full caution it has the curvature of one undecided sample at its largest value.
+        """
+        n_samples = self.problem.samples.shape[0]
+        caution = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_CAUTION_GAP))
+        return np.maximum(self.problem.l2, caution / n_samples * self.problem.reach**2)
+
+    def _build(self, point: Point, ridge: NDArray) -> None:
+        vars(self).pop("preconditioner", None)  # so that two are never in memory at once
+        self.preconditioner = preconditioner.build(self.problem, point.theta, ridge)
+        self.ridge, self.value = ridge, point.value
+
+    def _interval(self, iteration: int) -> float:
+        return max(
+            min(max(iteration, FIRST_INTERVAL), LONGEST_INTERVAL), self.preconditioner.cost / 4
+        )
+
+    def refresh(self, point: Point, iteration: int, gap: float, now: bool = False) -> None:
+        if now or iteration >= self.due:
+            ridge = self._ridge(gap)
+            moved = not now and self.value - point.value > SETTLED * point.value
+            if moved or (self.ridge > (4 if now else 1.5) * ridge).any():
+                self._build(point, ridge)
+            self.due = iteration + self._interval(iteration)
+
+    def remember(self, before: Point, after: Point) -> None:
+        step, change = (
+            plus(after.theta, -1, before.theta),
+            plus(after.gradient, -1, before.gradient),
+        )
+        self.pairs.append(Pair(step, change, dot(step, change)))
+
+    def inverse(self, region: orthant.WholeSpace) -> Inverse:
+        pairs, precondition = list(self.pairs), region.restrict(self.preconditioner)
+        if self.problem.l1:
+            gathered = ((region.gather(pair.step), region.gather(pair.change)) for pair in pairs)
+            pairs = [Pair(step, change, dot(step, change)) for step, change in gathered]
+        pairs = [pair for pair in pairs if pair.curvature > 0]
+        size = dot(pairs[-1].change, precondition(pairs[-1].change)) if pairs else 0
+        return functools.partial(
+            apply_inverse, pairs, precondition, pairs[-1].curvature / size if size > 0 else 1
+        )
+
+
+def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
+    """Take L-BFGS steps, and a Newton step for the judge whenever they seem to have finished."""
+    curvature, judge, values = (
+        Curvature(problem, point),
+        Judge(problem, tol, polish=tol),
+        [point.value],
+    )
+    gain = point.value
+    while not has_separated(problem, point):
+        curvature.refresh(point, len(values) - 1, gain)
+        region, small = orthant.around(problem, point), tol * point.value
+        step = curvature.inverse(region)(-region.slope)
+        gain = -dot(region.slope, step) / 2
+        recent = values[-1 - max(STALL_WINDOW, len(values) // 10) :]
+        finished = gain <= small and recent[0] - recent[-1] <= 2 * small
+        reached = (
+            None
+            if finished
+            else search(problem, point, functools.partial(region.advance, step=step), -2 * gain)
+        )
+        is_check = reached is None
+        if is_check:
+            curvature.refresh(point, len(values) - 1, gain, now=True)
+            step, gain = _newton_step(problem, region, curvature.inverse(region), small)
+            reached = search(
+                problem, point, functools.partial(region.advance, step=step), -2 * gain
+            )
+        if reached is not None:
+            curvature.remember(point, reached)
+        yield (point := reached or point)
+        values.append(point.value)
+        if is_check and (verdict := judge.verdict(point, step, gain, stuck=reached is None)):
+            return verdict
+    return Verdict.SEPARABLE
+
+
+def _newton_step(
+    problem: Problem, region: orthant.WholeSpace, inverse: Inverse, small: float
+) -> tuple[NDArray, float]:
+    def multiply(v: NDArray) -> NDArray:
+        return region.gather(problem.hessp(region.theta, region.scatter(v)))
+
+    return conjugate_gradients(multiply, inverse, region.slope, small)

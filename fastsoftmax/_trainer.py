@@ -1,0 +1,278 @@
+"""`fit` and `fit_path`: validate, call a solver, wrap the result."""
+
+import contextlib
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _solvers
+from . import _validation as check
+from ._model import Model
+from ._solvers.problem import Point, Problem, Verdict
+from ._training_set import TrainingSet
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit ended short of its optimum, or has none. The model is finite and usable."""
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    C: float = 1.0,
+    l1_ratio: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    class_weight: Mapping[Any, float] | str | None = None,
+    fit_intercept: bool = True,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    start: Model | None = None,
+    callback: Callable[[Model], bool | None] | None = None,
+    progress: bool = False,
+    dtype: DTypeLike | None = None,
+) -> Model:
+    """Fit a softmax regression to its optimum. The features need no scaling.
+
+    The objective is scikit-learn's: the weighted mean cross-entropy, plus
+    `(l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|^2) / (C * total weight)`.
+
+    Parameters
+    ----------
+    X : array, memory map, frame, SciPy sparse matrix or Dask collection of shape (n, d)
+    y : array_like
+        Labels of any kind, or an `(n, K)` array of counts or probabilities.
+    C : float
+        The inverse strength of the penalty; `np.inf` for none.
+    l1_ratio : float
+        0 for an L2 penalty, 1 for L1, and between them for the elastic net.
+    sample_weight : array_like of shape (n,), optional
+        A weight of 2 is the same as a repeated row.
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's samples. "balanced" makes the classes' totals equal.
+    fit_intercept : bool
+        Whether to fit unpenalised intercepts.
+    tol : float
+        The estimated relative gap to the optimal objective at which to stop.
+    max_iter : int
+    start : Model, optional
+        Where to start from. It must have the same classes and features.
+    callback : callable, optional
+        Gets the `Model` so far after each iteration, and stops the fit by returning True.
+    progress : bool
+        Show a progress bar.
+    dtype : {None, np.float64}
+        float32, float16 and 8-bit `X` is computed in float32, unless this forces float64.
+
+    Returns
+    -------
+    Model
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit stops short of `tol`, or the data is separable and there is no penalty.
+
+    Examples
+    --------
+    >>> model = fit([[0.0], [1.0], [2.0], [3.0]], ["cold", "cold", "hot", "hot"])
+    >>> model.converged, model.predict([[2.5]]).tolist()
+    (True, ['hot'])
+    """
+    C = check_C(C)
+    trainer = Trainer(
+        X,
+        y,
+        l1_ratio,
+        sample_weight,
+        class_weight,
+        fit_intercept,
+        tol,
+        max_iter,
+        callback,
+        progress,
+        dtype,
+    )
+    model, complaint = trainer.fit(C, [] if start is None else [start])
+    if complaint:
+        warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+    return model
+
+
+def fit_path(X: Any, y: Any, Cs: Iterable[float], **fit_arguments: Any) -> list[Model]:
+    """Fit one model for each `C`, from the strongest penalty down, each started from the last.
+
+    Parameters
+    ----------
+    X, y, **fit_arguments
+        As in `fit`, except for `C`.
+    Cs : iterable of float
+
+    Returns
+    -------
+    list of Model
+        In the order of `Cs`.
+
+    Examples
+    --------
+    >>> path = fit_path([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1], [10, 0.1], l1_ratio=1)
+    >>> [bool(model.coef.any()) for model in path]
+    [True, False]
+    """
+    if "C" in fit_arguments:
+        raise TypeError("fit_path takes its values of C from Cs, so it has no argument C")
+    values = [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]
+    call = inspect.signature(fit).bind(X, y, **fit_arguments)
+    call.apply_defaults()
+    del call.arguments["C"]
+    start = call.arguments.pop("start")
+    trainer, fitted = Trainer(**call.arguments), {}
+    for index in sorted(range(len(values)), key=values.__getitem__):
+        C, earlier = values[index], list(fitted.values())
+        starts = _guesses(earlier, C) if earlier else [] if start is None else [start]
+        fitted[index], complaint = trainer.fit(C, starts)
+        if complaint:
+            warnings.warn(f"At C={C:g}: {complaint}", ConvergenceWarning, stacklevel=2)
+    return [fitted[index] for index in range(len(values))]
+
+
+def _guesses(path: list[Model], C: float) -> list[Model]:
+    """The last model, and the line through the last two continued in `log C`."""
+    last = path[-1]
+    if len(path) == 1 or not path[-2].C < last.C < C < math.inf:
+        return [last]
+    before = path[-2]
+    reach = math.log(C / last.C) / math.log(last.C / before.C)
+    coef = last.coef + reach * (last.coef - before.coef)
+    if last.l1_ratio:
+        coef *= coef * last.coef > 0
+    return [
+        last,
+        Model(coef, last.intercept + reach * (last.intercept - before.intercept), last.classes),
+    ]
+
+
+def check_C(C: Any, name: str = "C") -> float:
+    return check.number(C, name, "positive, or np.inf for no penalty", lambda value: value > 0)
+
+
+class Trainer:
+    """Fits one data set at any `C`. The arguments are those of `fit`."""
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        l1_ratio: float,
+        sample_weight: Any,
+        class_weight: Any,
+        fit_intercept: bool,
+        tol: float,
+        max_iter: int,
+        callback: Callable[[Model], bool | None] | None = None,
+        progress: bool = False,
+        dtype: Any = None,
+    ) -> None:
+        self.l1_ratio, self.tol = (
+            check.fraction(l1_ratio, "l1_ratio"),
+            check.non_negative(tol, "tol"),
+        )
+        self.max_iter = check.integer(max_iter, "max_iter", least=0)
+        check.check_choice(fit_intercept, "fit_intercept", (True, False))
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be callable, not {callback!r}")
+        self.callback, self.progress = callback, progress
+        self.data = TrainingSet(X, y, sample_weight, class_weight, bool(fit_intercept), dtype)
+        self.class_weight = (
+            dict(class_weight) if isinstance(class_weight, Mapping) else class_weight
+        )
+
+    def fit(self, C: float, starts: list[Model]) -> tuple[Model, str | None]:
+        """The model, started from the best of `starts`, and what to warn of."""
+        problem, history = self.data.problem(C, self.l1_ratio), []
+        thetas = [self.data.cold_start(), *(self._read_start(problem, start) for start in starts)]
+        point = min(map(problem.at, thetas), key=lambda point: point.value)
+        iterations = _solvers.minimise(problem, point, self.tol)
+        del thetas
+        with self._progress_bar(C) as bar:
+            while True:
+                try:
+                    following = next(iterations)
+                except StopIteration as end:
+                    verdict = end.value
+                    break
+                if len(history) == self.max_iter:
+                    verdict = Verdict.OUT_OF_ITERATIONS
+                    break
+                point = following
+                history.append(point.value)
+                if bar is not None:
+                    bar.set_postfix_str(f"objective {point.value:.9g}", refresh=False)
+                    bar.update()
+                if self.callback and self.callback(self._model(problem, point, history, C)):
+                    verdict = Verdict.STOPPED
+                    break
+        model = self._model(problem, point, history, C)
+        model.converged = verdict is Verdict.CONVERGED
+        return model, self._complaint(problem, verdict)
+
+    def _progress_bar(self, C: float) -> Any:
+        if not self.progress:
+            return contextlib.nullcontext()
+        from tqdm.auto import tqdm
+
+        return tqdm(desc=f"Fitting C={C:g}")
+
+    def _read_start(self, problem: Problem, start: Model) -> NDArray:
+        if not isinstance(start, Model):
+            raise TypeError(f"start must be a Model, not {type(start).__name__}")
+        start._check_shapes()
+        if not np.array_equal(start.classes, self.data.classes):
+            raise ValueError(
+                f"start has the classes {start.classes}, but y has {self.data.classes}"
+            )
+        try:
+            start._check_columns(self.data.feature_names, self.data.samples.shape[1])
+        except ValueError as error:
+            raise ValueError(f"start does not match X: {error}") from None
+        return self.data.to_theta(problem, np.asarray(start.coef), np.asarray(start.intercept))
+
+    def _model(self, problem: Problem, point: Point, history: list[float], C: float) -> Model:
+        data = self.data
+        return Model(
+            *data.from_theta(problem, point.theta),
+            classes=data.classes,
+            feature_names=data.feature_names,
+            n_iter=len(history),
+            history=np.array(history),
+            C=C,
+            l1_ratio=self.l1_ratio,
+            class_weight=self.class_weight,
+            fit_intercept=data.fit_intercept,
+        )
+
+    def _complaint(self, problem: Problem, verdict: Verdict) -> str | None:
+        if verdict is Verdict.SEPARABLE:
+            return (
+                "The data is separable, completely or quasi-completely, so without a penalty some "
+                "coefficients grow without bound. Pass a finite C, or drop the separating features."
+            )
+        if verdict is Verdict.OUT_OF_ITERATIONS:
+            return (
+                f"The fit did not converge in max_iter={self.max_iter} iterations. Raise max_iter, "
+                "go on with start=model, or strengthen the penalty with a smaller C."
+                + " Without a penalty, the data may be separable."
+                * (not problem.is_penalised)
+            )
+        if verdict is Verdict.STALLED:
+            remedy = "Pass dtype=np.float64" if problem.dtype == np.float32 else "Lower C"
+            return (
+                f"The fit did not converge: {problem.dtype} rounding errors stopped it before "
+                f"tol={self.tol:g}. {remedy}, or raise tol."
+            )
+        return None

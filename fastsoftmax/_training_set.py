@@ -1,0 +1,137 @@
+"""The caller's data as the solvers need it, and the solvers' parameters as the caller needs them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _tuning
+from . import _validation as check
+from ._design import FLOAT64, as_design, working_dtype
+from ._labels import as_outcomes, class_weights, encode, find_classes
+from ._samples import AnySamples, Samples
+from ._solvers import is_small
+from ._solvers.problem import Problem
+
+_ABSENT_LOG_ODDS = 50  # how far a class without weight is put below the others: p < 2e-22
+
+
+def labelled_samples(
+    X: Any, y: Any, sample_weight: Any, classes: NDArray | None = None
+) -> tuple[AnySamples, NDArray, list[str] | None]:
+    """Samples, their classes and their feature names. `X` has yet to be checked for NaN."""
+    if check.is_dask(X):
+        from ._dask.samples import Distributed
+
+        return Distributed.labelled(X, y, sample_weight, classes)
+    design, y = as_design(X), as_outcomes(y)
+    check.check_has_rows(design.shape[0])
+    classes = find_classes(y) if classes is None else classes
+    samples = Samples.checked(design, encode(y, classes), sample_weight, len(classes))
+    return samples, classes, design.feature_names
+
+
+def find_centre(samples: AnySamples) -> tuple[NDArray, bool]:
+    """A typical row, and whether its offset from zero would swamp the spread of some column."""
+    if samples.is_sparse:
+        return np.zeros(samples.shape[1]), False
+    rows = samples.evenly_spaced_rows(_tuning.CENTRING_ROWS).astype(FLOAT64)
+    # A median that occurs in its column, so that a constant column becomes exactly zero.
+    centre = np.sort(rows, axis=0)[len(rows) // 2]
+    return centre, bool((np.abs(centre) > _tuning.LARGE_OFFSET * rows.std(axis=0)).any())
+
+
+class TrainingSet:
+    """Everything about a fit that does not depend on the penalty."""
+
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, fit_intercept: bool, dtype: Any
+    ) -> None:
+        working_dtype(FLOAT64, dtype)
+        samples, self.classes, self.feature_names = labelled_samples(X, y, sample_weight)
+        bounds = samples.bounds()
+        if not np.isfinite(bounds).all():
+            samples.check_finite()
+        totals = samples.class_totals()
+        weights = class_weights(class_weight, self.classes, totals)
+        totals = totals * weights
+        self._check_two_classes(totals)
+        # A class without weight has its optimal intercept at minus infinity, so it is set aside.
+        self.fitted = totals > 0 if fit_intercept else np.ones(len(totals), bool)
+        if (weights != 1).any() or not self.fitted.all():
+            samples = samples.reweighted(weights, self.fitted)
+        self.samples, self.totals, self.fit_intercept = samples, totals[self.fitted], fit_intercept
+        self.dtype = FLOAT64 if is_small(samples) else working_dtype(samples.dtype, dtype)
+        self.typical_row, is_offset = (
+            find_centre(samples) if fit_intercept else (np.zeros(samples.shape[1]), False)
+        )
+        self.centre = self.typical_row if is_offset else None
+        self.reach = np.abs(bounds - self.typical_row).max(axis=0)
+
+    def _check_two_classes(self, totals: NDArray) -> None:
+        present = self.classes[totals > 0].tolist()
+        if not present:
+            raise ValueError(
+                "every sample has zero weight: sample_weight, class_weight or y is all zero"
+            )
+        if len(present) == 1:
+            which = (
+                "y has only one class" if len(totals) == 1 else "only one class of y has any weight"
+            )
+            raise ValueError(f"{which}, {present[0]!r}, but at least 2 classes are needed")
+
+    def problem(self, C: float, l1_ratio: float) -> Problem:
+        scale = 1 / float(self.totals.sum())
+        # scikit-learn penalises the difference of two classes' rows: twice the sum of their squares.
+        l2 = (1 - l1_ratio) * scale / C * (2 if len(self.classes) == 2 else 1)
+        return Problem(
+            self.samples,
+            scale,
+            l1_ratio * scale / C,
+            l2,
+            self.fit_intercept,
+            self.dtype,
+            self.centre,
+            self.typical_row,
+            self.reach,
+        )
+
+    def cold_start(self) -> NDArray:
+        """The best parameters that ignore the features."""
+        theta = np.zeros((self.samples.shape[1] + 1, len(self.totals)))
+        if self.fit_intercept:
+            theta[-1] = np.log(self.totals) - np.log(self.totals).mean()
+        return theta
+
+    def to_theta(self, problem: Problem, coef: NDArray, intercept: NDArray) -> NDArray:
+        theta = np.ascontiguousarray(
+            np.vstack([coef.T, intercept * self.fit_intercept])[:, self.fitted], float
+        )
+        if self.centre is not None:
+            theta[-1] += np.einsum("j,jk->k", self.centre, theta[:-1])
+        return self._balanced(problem, theta)
+
+    def from_theta(self, problem: Problem, theta: NDArray) -> tuple[NDArray, NDArray]:
+        """`coef` and `intercept`, for all the classes and the features as they were given."""
+        theta = self._balanced(problem, theta)
+        coef, intercept = np.zeros((len(self.classes), len(theta) - 1)), np.zeros(len(self.classes))
+        coef[self.fitted], intercept[self.fitted] = theta[:-1].T, theta[-1]
+        if self.centre is not None:
+            intercept -= np.einsum("kj,j->k", coef, self.centre)
+        if not self.fitted.all():
+            # The others' mean logit is a floor under their best one, whatever the sample.
+            coef[~self.fitted] = coef[self.fitted].mean(axis=0) if problem.l1 else 0
+            intercept[~self.fitted] = intercept[self.fitted].mean() - _ABSENT_LOG_ODDS
+        return coef, intercept - intercept.mean()
+
+    def _balanced(self, problem: Problem, theta: NDArray) -> NDArray:
+        """Of the parameters that give the same probabilities, those whose rows sum to zero.
+
+        An L1 penalty prefers others, except with two classes, where it is indifferent.
+        """
+        if len(self.classes) == 2:
+            return np.outer((theta[:, 1] - theta[:, 0]) / 2, [-1, 1]) + 0.0
+        means = theta.mean(axis=1, keepdims=True)
+        if problem.l1:
+            means[:-1] = 0
+        return theta - means
