@@ -124,27 +124,19 @@ class _Problem:
         self.class_weight = check.weight_array(class_weight, shape[-1:], "class_weight")
 
     def total_weight(self) -> float:
-        if self.soft:
-            axes = list(range(self.y.ndim))
-            factors = (
-                (self.y, axes),
-                (self.sample_weight, axes[:-1]),
-                (self.class_weight, axes[-1:]),
-            )
-            terms = [item for factor in factors if factor[0] is not None for item in factor]
-            return float(np.einsum(*terms, [], dtype=np.float64))
-        if self.sample_weight is self.class_weight is self.ignore_index is None:
+        by_row, by_class = self.sample_weight, self.class_weight
+        if not self.soft and by_row is by_class is self.ignore_index is None:
             return self.y.size
-        total, rows = (
-            0.0,
-            [self.y, np.ones(()) if self.sample_weight is None else self.sample_weight],
-        )
-        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-        for labels, weights in np.nditer(rows, flags, op_dtypes=["i8", "f8"], casting="unsafe"):
+        by_row = np.ones(()) if by_row is None else by_row
+        if self.soft:
+            factors = _chunks(self.y, by_row[..., None], 1.0 if by_class is None else by_class)
+            return math.fsum((t * weights * more).sum() for t, weights, more in factors)
+        totals = []
+        for labels, weights in _chunks(self.y, by_row):
             kept = slice(None) if self.ignore_index is None else labels != self.ignore_index
-            by_class = 1.0 if self.class_weight is None else self.class_weight[labels[kept]]
-            total += float((weights[kept] * by_class).sum())
-        return total
+            more = 1.0 if by_class is None else by_class[labels[kept].astype(np.intp)]
+            totals.append((weights[kept] * more).sum())
+        return math.fsum(totals)
 
     def loss(self, grad: NDArray | None) -> Any:
         shape = self.logits.shape
@@ -166,3 +158,9 @@ class _Problem:
         if losses is not None:
             return losses[()]
         return self.dtype.type(total if denominator else math.nan)
+
+
+def _chunks(*arrays: Any) -> Any:
+    """The arrays broadcast together, as short float64 vectors."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    return np.nditer(arrays, flags, op_dtypes=[np.float64] * len(arrays), casting="unsafe")

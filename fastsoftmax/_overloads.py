@@ -268,6 +268,9 @@ def _loss_grad(X: Any, y: Any, coef: Any, intercept: Any = None, **options: Any)
         "labels or a 2-D array of targets, and intercept is a 1-D array or None",
     )
     dtype = (working_dtype(as_dtype(X.dtype)) if coef.dtype == types.float32 else FLOAT64).type
+    grad_intercept = _helper(
+        (lambda sums: None) if _is_absent(intercept) else (lambda sums: sums.astype(dtype))
+    )
 
     def implementation(X: Any, y: Any, coef: Any, intercept: Any = None) -> LossGrad:
         n_classes = len(coef)
@@ -286,8 +289,6 @@ def _loss_grad(X: Any, y: Any, coef: Any, intercept: Any = None, **options: Any)
         loss = mean_loss_grad(
             len(X), matrix(X), outcomes, total, matrix(coef), matrix(intercept), grad_coef, sums
         )
-        if intercept is None:
-            return LossGrad(loss, grad_coef, None)
-        return LossGrad(loss, grad_coef, sums.astype(dtype))
+        return LossGrad(loss, grad_coef, grad_intercept(sums))
 
     return implementation

@@ -115,7 +115,7 @@ def _stack_scalar(code: Emitter, like: Value) -> Value:
         code.llvm(code.result.dtype),
     )
     data, itemsize = cgutils.alloca_once(code.builder, scalar), code.context.get_abi_sizeof(scalar)
-    code.context.populate_array(array, data, shape=[], strides=[], itemsize=itemsize, meminfo=None)
+    code.context.populate_array(array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None)
     return array._getvalue()
 
 

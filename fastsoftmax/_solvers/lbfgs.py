@@ -1,6 +1,7 @@
 """Preconditioned L-BFGS, for problems too large for a Hessian. With an L1 penalty it is OWL-QN."""
 
 import functools
+import itertools
 import math
 from collections import deque
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _tuning
 from . import orthant, preconditioner
 from .algebra import dot, plus, update
-from .line_search import search
+from .line_search import noise, search
 from .newton import conjugate_gradients
 from .preconditioner import Inverse
 from .problem import Iterations, Point, Problem, Verdict
@@ -20,7 +21,8 @@ from .stopping import Judge, has_separated
 FIRST_INTERVAL, LONGEST_INTERVAL = 4, 20  # iterations between chances to rebuild the preconditioner
 SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
 FULL_CAUTION_GAP = 900  # in units of one sample's loss
-STALL_WINDOW = 3  # iterations at least, over which the objective must have stopped falling
+SETTLING_WINDOW = 3  # iterations at least, over which the objective must have stopped falling
+NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
 
 
 class Pair(NamedTuple):
@@ -110,40 +112,55 @@ class Curvature:
         )
 
 
+class Progress:
+    """The objective at each iteration, and the gain that was predicted there."""
+
+    def __init__(self, problem: Problem, point: Point) -> None:
+        self.values, self.gains, self.noise = [point.value], [point.value], noise(problem)
+
+    def has_settled(self, small: float) -> bool:
+        """Whether the latest tenth of the iterations, a fair guess at what is left, gained little."""
+        recent = self.values[-1 - max(SETTLING_WINDOW, len(self.values) // 10) :]
+        return recent[0] - recent[-1] <= 2 * small
+
+    def is_lost_in_noise(self) -> bool:
+        if len(self.values) <= NOISE_WINDOW:
+            return False
+        flat = self.values[-NOISE_WINDOW] - self.values[-1] <= self.noise * self.values[-1]
+        return flat and min(self.gains[-NOISE_WINDOW:]) >= min(self.gains[:-NOISE_WINDOW])
+
+
 def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
     """Take L-BFGS steps, and a Newton step for the judge whenever they seem to have finished."""
-    curvature, judge, values = (
-        Curvature(problem, point),
-        Judge(problem, tol, polish=tol),
-        [point.value],
-    )
-    gain = point.value
-    while not has_separated(problem, point):
-        curvature.refresh(point, len(values) - 1, gain)
+    curvature, progress = Curvature(problem, point), Progress(problem, point)
+    judge = Judge(problem, tol, polish=tol)
+    for iteration in itertools.count():
+        curvature.refresh(point, iteration, progress.gains[-1])
         region, small = orthant.around(problem, point), tol * point.value
         step = curvature.inverse(region)(-region.slope)
-        gain = -dot(region.slope, step) / 2
-        recent = values[-1 - max(STALL_WINDOW, len(values) // 10) :]
-        finished = gain <= small and recent[0] - recent[-1] <= 2 * small
-        reached = (
-            None
-            if finished
-            else search(problem, point, functools.partial(region.advance, step=step), -2 * gain)
-        )
-        is_check = reached is None
-        if is_check:
-            curvature.refresh(point, len(values) - 1, gain, now=True)
+        gain, lost = -dot(region.slope, step) / 2, progress.is_lost_in_noise()
+        finished = lost or (gain <= small and progress.has_settled(small))
+        reached = None if finished else _advance(problem, point, region, step, gain)
+        if is_check := reached is None:
+            curvature.refresh(point, iteration, gain, now=True)
             step, gain = _newton_step(problem, region, curvature.inverse(region), small)
-            reached = search(
-                problem, point, functools.partial(region.advance, step=step), -2 * gain
-            )
+            reached = _advance(problem, point, region, step, gain)
         if reached is not None:
             curvature.remember(point, reached)
         yield (point := reached or point)
-        values.append(point.value)
-        if is_check and (verdict := judge.verdict(point, step, gain, stuck=reached is None)):
+        progress.values.append(point.value)
+        progress.gains.append(gain)
+        if has_separated(problem, point):
+            break
+        if is_check and (verdict := judge.verdict(point, step, gain, stuck=lost or not reached)):
             return verdict
     return Verdict.SEPARABLE
+
+
+def _advance(
+    problem: Problem, point: Point, region: orthant.WholeSpace, step: NDArray, gain: float
+) -> Point | None:
+    return search(problem, point, functools.partial(region.advance, step=step), slope=-2 * gain)
 
 
 def _newton_step(

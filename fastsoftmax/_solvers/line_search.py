@@ -14,17 +14,22 @@ NOISE = 16  # the objective's rounding error, in units of eps times its value
 STILL_STEEP = 0.25  # of the first slope; a full Newton step down an exponential leaves 1 / e
 
 
+def noise(problem: Problem) -> float:
+    """The relative rounding error of the objective."""
+    return NOISE * float(np.finfo(problem.dtype).eps)
+
+
 def search(
     problem: Problem, start: Point, path: Callable[[float], NDArray], slope: float
 ) -> Point | None:
     """Backtrack along `path(length)` from length 1. None means that no step helps."""
-    noise, length = NOISE * float(np.finfo(problem.dtype).eps) * start.value, 1.0
+    length = 1.0
     if not slope < 0:
         return None
     for _ in range(MOST_TRIALS):
         trial = problem.at(path(length))
         change = trial.value - start.value
-        if abs(change) <= noise:
+        if abs(change) <= noise(problem) * start.value:
             change = _change_by_gradient(problem, start, trial)
         if change <= SUFFICIENT_DECREASE * length * slope:
             return trial

@@ -1,0 +1,32 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fastsoftmax import _tuning
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(params=["newton", "lbfgs"])
+def solver(request, monkeypatch):
+    """Run a test with each solver, by making every problem count as large for the second."""
+    if request.param == "lbfgs":
+        monkeypatch.setattr(_tuning, "NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(_tuning, "ALWAYS_NEWTON_PARAMETERS", 0)
+    return request.param
