@@ -34,6 +34,12 @@ def destination(
     return np.empty_like(in_place[0], dtype) if in_place else np.empty(shape, dtype)
 
 
+def is_plain_out(out: Any, x: NDArray) -> bool:
+    """A quick test for the usual `out` of a contiguous `x`: itself, or a separate array like it."""
+    alike = type(out) is np.ndarray and out.shape == x.shape and out.dtype == x.dtype
+    return alike and out.flags.carray and (out is x or not np.may_share_memory(x, out))
+
+
 def deliver(result: NDArray, out: NDArray | None) -> Any:
     """What to return once the `destination` has been filled."""
     if out is None:

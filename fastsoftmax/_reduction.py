@@ -6,7 +6,7 @@ the chunks of a few very long rows shared among threads.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,14 @@ from ._kernels import losses, rows, streaming
 from ._kernels.blocks import ABSENT, Matrix
 from ._kernels.panels import OUTER_AXES, Panels, buffer_shape, count_strips
 from ._kernels.softmax import LOGSUMEXP
+from ._output import is_plain_out
 from ._simd.convert import KINDS
 from ._simd.pointer import lanes
 from ._simd.target import CACHE_LINE
 from ._threads import count_shares
 
 Operands = Sequence[NDArray | None]
-_FLOATS = {np.dtype(code): np.dtype(code) for code in "fd"}
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _SMALL = 2 * _tuning.WORK_PER_THREAD
 
 
@@ -36,30 +37,54 @@ def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:
     return limits.dtype.type(min(max(value, float(limits.tiny)), float(limits.max)))
 
 
-def reduce_small(operation: int, x: NDArray, axis: object) -> NDArray | None:
-    """The result of a small, contiguous call with no options, or None for any other call."""
-    size, ndim = x.size, x.ndim
-    if not (0 < size < _SMALL and x.dtype in _FLOATS and x.flags.carray):
+def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, out: Any) -> Any:
+    """The result of a plain call on a contiguous array, with no planning. None for other calls."""
+    size, ndim, dtype = x.size, x.ndim, x.dtype
+    if not (size and ndim and dtype in _FLOATS):
         return None
-    if axis is None:
-        kernel, n_entries, kept = rows.few_rows, size, ()
-    elif type(axis) is not int or ndim == 0:
+    is_small, kept = size < _SMALL and x.flags.carray, ()
+    if not (is_small or x.flags.c_contiguous):
+        return None
+    if axis is None or (ndim == 1 and type(axis) is int and -1 <= axis <= 0):
+        n_entries, kernel = size, rows.few_rows
+    elif type(axis) is not int:
         return None
     elif axis == -1 or axis == ndim - 1:
-        *kept, n_entries = x.shape
-        kernel = rows.few_rows
-        if n_entries <= _tuning.SHORT_ROW and size > _tuning.FEW_ROWS * n_entries:
-            return None
-    elif axis == 0 and size <= _tuning.FEW_ROWS * (size // len(x)) * lanes(x):
-        n_entries, *kept = x.shape
-        kernel = rows.few_columns
+        n_entries, kernel = x.shape[-1], rows.few_rows
+        kept = x.shape[:-1] if operation == LOGSUMEXP else ()
+        is_small &= size <= _tuning.FEW_ROWS * n_entries or n_entries > _tuning.SHORT_ROW
+    elif axis == 0 and is_small and (len(x) <= _tuning.FEW_ROWS or size >= len(x) * lanes(x) / 4):
+        (n_entries, *kept), kernel = x.shape, rows.few_columns
     else:
         return None
-    out = np.empty(kept, x.dtype) if operation == LOGSUMEXP else np.empty_like(x)
-    kernel(
-        operation, n_entries, x if ndim == 1 else x.ravel(), out if out.ndim == 1 else out.ravel()
-    )
-    return out if out.ndim else out[()]
+
+    if out is None:
+        out = np.empty(kept if operation == LOGSUMEXP else x.shape, dtype)
+    elif not is_plain_out(out, x):
+        return None
+    if is_small:
+        if ndim == 1 and operation != LOGSUMEXP:
+            kernel(operation, n_entries, x, out, coldness)
+            return out
+        kernel(operation, n_entries, x.ravel(), out.ravel(), coldness)
+        return out if out.ndim else out[()]
+    n_rows, kind, step = size // n_entries, KINDS[dtype], dtype.itemsize
+    source = Matrix(x.ctypes.data, kind, n_entries * step, step)
+    result = Matrix(out.ctypes.data, kind, out.nbytes // n_rows, step)
+    done = _reduce_rows(operation, n_rows, n_entries, source, result, dtype.type(coldness))
+    return (out if out.ndim else out[()]) if done else None
+
+
+def _reduce_rows(
+    operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, coldness: np.floating
+) -> bool:
+    """Run direct rows through their own kernels, unless they are too long or too few to share."""
+    n_shares = count_shares(n_rows * n_entries, n_rows * n_entries)
+    if n_rows < n_shares or n_entries * coldness.itemsize > _tuning.CACHED_ROW_BYTES:
+        return False
+    kernel = rows.short_rows if n_entries <= _tuning.SHORT_ROW else rows.long_rows
+    kernel(n_shares, operation, n_rows, n_entries, x, out, coldness)
+    return True
 
 
 class _Axis(NamedTuple):
@@ -169,12 +194,11 @@ def reduce(
 ) -> None:
     """Run an array function on the non-empty operands that `streaming` lists."""
     layout = _Layout(operands, shape, axes, coldness)
-    work = math.prod(shape)
-    if not _reduce_contiguous_rows(operation, layout, work):
-        _stream(operation, layout, work)
+    if not _reduce_direct_rows(operation, layout):
+        _stream(operation, layout, math.prod(shape))
 
 
-def _reduce_contiguous_rows(operation: int, layout: _Layout, work: int) -> bool:
+def _reduce_direct_rows(operation: int, layout: _Layout) -> bool:
     extras = (layout.operands[i] for i in (streaming.SECOND, streaming.MASK, streaming.SIGN))
     if len(layout.rows) + len(layout.entries) > 2 or any(extra is not None for extra in extras):
         return False
@@ -183,18 +207,12 @@ def _reduce_contiguous_rows(operation: int, layout: _Layout, work: int) -> bool:
     out_stride = (
         out.row_stride if operation == LOGSUMEXP and n_rows > 1 else out.column_stride or size
     )
-    n_shares = count_shares(work, work)
-    if not (
+    is_direct = (
         x.kind == out.kind == KINDS[layout.like.dtype]
         and x.column_stride == out_stride == size
         and x.row_stride % size == out.row_stride % size == 0
-        and n_entries * size <= _tuning.CACHED_ROW_BYTES
-        and n_rows >= n_shares
-    ):
-        return False
-    kernel = rows.long_rows if layout.along else rows.short_rows
-    kernel(n_shares, operation, n_rows, n_entries, x, out, layout.like)
-    return True
+    )
+    return is_direct and _reduce_rows(operation, n_rows, n_entries, x, out, layout.like)
 
 
 def _stream(operation: int, layout: _Layout, work: int) -> None:

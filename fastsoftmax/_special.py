@@ -14,17 +14,17 @@ from ._kernels.softmax import (
     SOFTMAX_BACKWARD,
 )
 from ._output import deliver, destination
-from ._reduction import reduce, reduce_small, result_dtype, working_scalar
+from ._reduction import reduce, reduce_contiguous, result_dtype, working_scalar
 
 Axis = int | tuple[int, ...] | None
-_PLAIN = 1.0  # the default temperature, recognised by identity on the fast path
+_COLD, _HOT = 1e-30, 1e30  # between these, float32 holds a temperature's inverse
 
 
 def softmax(
     x: ArrayLike,
     axis: Axis = None,
     *,
-    temperature: float = _PLAIN,
+    temperature: float = 1.0,
     where: ArrayLike | None = None,
     out: NDArray | None = None,
 ) -> Any:
@@ -54,8 +54,13 @@ def softmax(
     array([[0.5  , 0.5  ],
            [0.269, 0.731]])
     """
-    if type(x) is np.ndarray and where is None and out is None and temperature is _PLAIN:
-        result = reduce_small(SOFTMAX, x, axis)
+    if (
+        type(x) is np.ndarray
+        and where is None
+        and type(temperature) is float
+        and _COLD < temperature < _HOT
+    ):
+        result = reduce_contiguous(SOFTMAX, x, axis, 1 / temperature, out)
         if result is not None:
             return result
     if check.is_dask(x):
@@ -67,7 +72,7 @@ def log_softmax(
     x: ArrayLike,
     axis: Axis = None,
     *,
-    temperature: float = _PLAIN,
+    temperature: float = 1.0,
     where: ArrayLike | None = None,
     out: NDArray | None = None,
 ) -> Any:
@@ -80,8 +85,13 @@ def log_softmax(
     >>> log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    if type(x) is np.ndarray and where is None and out is None and temperature is _PLAIN:
-        result = reduce_small(LOG_SOFTMAX, x, axis)
+    if (
+        type(x) is np.ndarray
+        and where is None
+        and type(temperature) is float
+        and _COLD < temperature < _HOT
+    ):
+        result = reduce_contiguous(LOG_SOFTMAX, x, axis, 1 / temperature, out)
         if result is not None:
             return result
     if check.is_dask(x):
@@ -128,7 +138,7 @@ def logsumexp(
     1000.0
     """
     if type(a) is np.ndarray and b is where is out is None and not (keepdims or return_sign):
-        result = reduce_small(LOGSUMEXP, a, axis)
+        result = reduce_contiguous(LOGSUMEXP, a, axis, 1.0, None)
         if result is not None:
             return result
     if check.is_dask(a):

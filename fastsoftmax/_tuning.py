@@ -13,11 +13,11 @@ MULTIPLY_ADDS_PER_EXP = 12  # in a register tile; converts a matrix product to t
 # accumulators also hide the latency of a multiply-add on two ports.
 TILE_ROWS = 5
 TILE_COLUMNS = 4 if REGISTERS == 32 else 2
-EDGE_TILE_ROWS = 2 * TILE_ROWS  # the edge tile is one vector wide, so it needs to be taller
 
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes
 FEW_ROWS = 256  # up to here, planning a better loop shape would take longer than it saves
+ROW_BATCH_BYTES = 8 << 10  # rows that share one vector logarithm must stay in the level-1 cache
 SHORT_ROWS_SCRATCH = 32 * SHORT_ROW  # elements; on the stack, and well inside the level-1 cache
 CACHED_ROW_BYTES = 4 << 20  # a longer row's stored exponentials go to memory: recompute them
 BLOCK_ELEMENTS = 8192  # of each operand, converted at a time

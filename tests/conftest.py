@@ -8,7 +8,11 @@ from fastsoftmax import _tuning
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -20,7 +20,12 @@ STATUS = {name: int(code) for name, code in re.findall(r"FASTSOFTMAX_(\w+) = (\d
 
 def call(family, dtype, *args):
     function = cabi.function(f"{family}_f{np.finfo(dtype).bits}").ctypes
-    return function(*(a.ctypes.data_as(kind) if isinstance(a, np.ndarray) else a for a, kind in zip(args, function.argtypes, strict=True)))
+    return function(
+        *(
+            a.ctypes.data_as(kind) if isinstance(a, np.ndarray) else a
+            for a, kind in zip(args, function.argtypes, strict=True)
+        )
+    )
 
 
 @pytest.mark.parametrize("name", cabi.NAMES)
@@ -29,12 +34,19 @@ def test_the_header_declares_each_signature(name):
     assert f"fastsoftmax_{name}" in HEADER
     parameters = re.search(rf"\(\*fastsoftmax_{declared}\)\((.*?)\)", HEADER, re.DOTALL)[1]
     kinds = {"int64_t": ctypes.c_int64, "float": ctypes.c_float, "double": ctypes.c_double}
-    expected = [ctypes.POINTER(kinds[kind]) if star else kinds[kind] for kind, star in re.findall(r"(\w+) (\*?)\w+(?:,|$)", parameters)]
+    expected = [
+        ctypes.POINTER(kinds[kind]) if star else kinds[kind]
+        for kind, star in re.findall(r"(\w+) (\*?)\w+(?:,|$)", parameters)
+    ]
     assert list(cabi.function(name).ctypes.argtypes) == expected
 
 
 def test_array_functions_with_strides(rng, dtype):
-    x, out, totals = rng.normal(size=(5, 30)).astype(dtype), np.zeros((5, 25), dtype), np.zeros(5, dtype)
+    x, out, totals = (
+        rng.normal(size=(5, 30)).astype(dtype),
+        np.zeros((5, 25), dtype),
+        np.zeros(5, dtype),
+    )
     for name in "softmax", "log_softmax":
         assert call(name, dtype, 5, 21, x, 30, out, 25) == STATUS["OK"]
         assert_allclose(out[:, :21], getattr(scipy.special, name)(x[:, :21], axis=1), rtol=1e-5)
@@ -47,8 +59,32 @@ def test_array_functions_with_strides(rng, dtype):
 def test_losses(rng, dtype, optional):
     X, y, coef, intercept = make_problem(rng, 50, 9, 4, dtype)
     weights, intercept = (rng.random(50).astype(dtype), intercept) if optional else (None, None)
-    loss, grad, grad_intercept = np.zeros(1), np.zeros((4, 9), dtype), np.zeros(4, dtype) if optional else None
-    assert call("loss_grad", dtype, 50, 7, 4, X, 9, y, coef, 9, intercept, weights, loss, grad, 9, grad_intercept) == 0
+    loss, grad, grad_intercept = (
+        np.zeros(1),
+        np.zeros((4, 9), dtype),
+        np.zeros(4, dtype) if optional else None,
+    )
+    assert (
+        call(
+            "loss_grad",
+            dtype,
+            50,
+            7,
+            4,
+            X,
+            9,
+            y,
+            coef,
+            9,
+            intercept,
+            weights,
+            loss,
+            grad,
+            9,
+            grad_intercept,
+        )
+        == 0
+    )
     expected = fs.reference.loss_grad(X[:, :7], y, coef[:, :7], intercept, sample_weight=weights)
     assert_allclose(loss, expected.loss, rtol=1e-5)
     assert_allclose(grad, np.pad(expected.grad_coef, [(0, 0), (0, 2)]), atol=1e-6)
@@ -78,7 +114,14 @@ OUTPUTS = np.zeros(7)
     ],
 )
 def test_an_error_leaves_the_outputs_untouched(change, status):
-    inputs = {"rows": 2, "classes": 3, "logits": np.ones(6), "ld": 3, "labels": np.arange(2), "weights": None}
+    inputs = {
+        "rows": 2,
+        "classes": 3,
+        "logits": np.ones(6),
+        "ld": 3,
+        "labels": np.arange(2),
+        "weights": None,
+    }
     arguments = inputs | {"loss": OUTPUTS[:1], "grad": OUTPUTS[1:], "ldgrad": 3} | change
     assert call("cross_entropy_grad", np.float64, *arguments.values()) == STATUS[status]
     assert not OUTPUTS.any()

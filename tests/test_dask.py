@@ -29,7 +29,12 @@ WEIGHTS = np.random.default_rng(2).random(900)
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
@@ -56,7 +61,11 @@ def with_unknown_chunks(array):
 FORMS = {
     "uneven": lambda: (lazy(X), lazy(Y), lazy(WEIGHTS)),
     "column chunks, NumPy y": lambda: (lazy(X, 200, 5), Y, WEIGHTS),
-    "unknown sizes": lambda: (with_unknown_chunks(X), with_unknown_chunks(Y), lazy(WEIGHTS, 7 * 11)),
+    "unknown sizes": lambda: (
+        with_unknown_chunks(X),
+        with_unknown_chunks(Y),
+        lazy(WEIGHTS, 7 * 11),
+    ),
     "csr": lambda: (lazy(X, ROWS, 7).map_blocks(scipy.sparse.csr_matrix), lazy(Y, 333), WEIGHTS),
     "frame": lambda: (dd.from_pandas(pd.DataFrame(X), 4), dd.from_pandas(pd.Series(Y), 3), WEIGHTS),
     "targets": lambda: (lazy(X), lazy(np.eye(4)[Y], 250, 3), WEIGHTS),
@@ -68,10 +77,14 @@ def test_every_form_of_input(scheduler, form):
     features, y, weights = FORMS[form]()
     options = {"sample_weight": WEIGHTS, "l2": 0.1}
     result = fs.loss_grad(features, y, COEF, INTERCEPT, sample_weight=weights, l2=0.1)
-    for ours, theirs in zip(result, fs.reference.loss_grad(X, Y, COEF, INTERCEPT, **options), strict=True):
+    for ours, theirs in zip(
+        result, fs.reference.loss_grad(X, Y, COEF, INTERCEPT, **options), strict=True
+    ):
         assert_allclose(ours, theirs, atol=1e-14)
     model = fs.fit(features, y, sample_weight=weights, class_weight="balanced")
-    assert_allclose(model.coef, fs.fit(X, Y, sample_weight=WEIGHTS, class_weight="balanced").coef, atol=1e-9)
+    assert_allclose(
+        model.coef, fs.fit(X, Y, sample_weight=WEIGHTS, class_weight="balanced").coef, atol=1e-9
+    )
     assert model.score(features, y) == model.score(X, Y)
     for method in model.predict, model.predict_proba, model.predict_log_proba:
         assert isinstance(method(features), da.Array)
@@ -98,7 +111,9 @@ def test_objective_path_and_summary(scheduler):
     frame = dd.from_pandas(pd.DataFrame(X, columns=list("ABCDEFGHIJKL")).assign(y=words), 3)
     model = fs.fit_path(frame.drop(columns="y"), frame.y, [inf, 1])[0]
     assert (model.classes.tolist(), model.feature_names[0]) == (list("abcd"), "A")
-    assert_allclose(fs.summarize(model, lazy(X), words).coef_se, fs.summarize(model, X, words).coef_se)
+    assert_allclose(
+        fs.summarize(model, lazy(X), words).coef_se, fs.summarize(model, X, words).coef_se
+    )
 
 
 def test_a_killed_worker_changes_nothing(cluster):
@@ -160,7 +175,9 @@ def test_array_functions_are_lazy_and_agree(rng, dtype, chunks, axis, masked):
     x = (rng.normal(size=(7, 9)) * 20 + 1e4).astype(dtype)
     if axis is not None:
         x[0, 0], x[1, 1], x[2, 2:4], x[3] = nan, inf, inf, -inf
-    where, b = (rng.random(9) < 0.8, rng.normal(size=(7, 1)).astype(dtype)) if masked else (None, None)
+    where, b = (
+        (rng.random(9) < 0.8, rng.normal(size=(7, 1)).astype(dtype)) if masked else (None, None)
+    )
     for function, options in [
         (fs.softmax, {"temperature": 3}),
         (fs.log_softmax, {}),

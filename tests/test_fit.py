@@ -20,12 +20,22 @@ IRIS, DIGITS = datasets.load_iris(return_X_y=True), datasets.load_digits(return_
 
 
 def scikit_learn(X, y, sample_weight=None, **options):
-    return LogisticRegression(solver="newton-cg", tol=1e-10, max_iter=999, **options).fit(X, y, sample_weight)
+    return LogisticRegression(solver="newton-cg", tol=1e-10, max_iter=999, **options).fit(
+        X, y, sample_weight
+    )
 
 
 @pytest.mark.parametrize(
     "X",
-    [X_T, X_T + 1e4, X_T * 1e-5, X_T * 1e8, np.c_[X_T, [5] * 6], np.c_[X_T, X_T], np.c_[0 * X_T, X_T]],
+    [
+        X_T,
+        X_T + 1e4,
+        X_T * 1e-5,
+        X_T * 1e8,
+        np.c_[X_T, [5] * 6],
+        np.c_[X_T, X_T],
+        np.c_[0 * X_T, X_T],
+    ],
     ids=["plain", "offset", "tiny", "huge", "constant", "duplicate", "zero"],
 )
 def test_the_features_scale_and_rank_do_not_matter(solver, dtype, X):
@@ -41,29 +51,52 @@ def test_the_features_scale_and_rank_do_not_matter(solver, dtype, X):
 def test_weights_are_repeats_and_counts():
     expected = fs.fit(X_T, Y_T, sample_weight=WEIGHTS_T, C=inf)
     repeated = fs.fit(np.repeat(X_T, WEIGHTS_T, axis=0), np.repeat(Y_T, WEIGHTS_T), C=inf)
-    for model in repeated, fs.fit([[0], [1]], [[2, 1, 1], [1, 1, 2]], C=inf), fs.fit(X_T, P_T, C=inf):
+    for model in (
+        repeated,
+        fs.fit([[0], [1]], [[2, 1, 1], [1, 1, 2]], C=inf),
+        fs.fit(X_T, P_T, C=inf),
+    ):
         assert_allclose(model.coef, expected.coef, atol=1e-9)
         assert_allclose(model.intercept, expected.intercept, atol=1e-9)
         assert model.classes.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("name", "optimum"), [("iris", 0.19257544402728), ("wine", 0.06223571989679)])
+@pytest.mark.parametrize(
+    ("name", "optimum"), [("iris", 0.19257544402728), ("wine", 0.06223571989679)]
+)
 def test_known_optima_are_reached_by_default(solver, name, optimum):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     model = fs.fit(X, y)
     assert model.converged
     assert len(model.history) == model.n_iter
-    assert_allclose([objective(model, X, y), model.history[-1]], optimum, rtol=1e-12 if solver == "newton" else 1e-6)
+    assert_allclose(
+        [objective(model, X, y), model.history[-1]],
+        optimum,
+        rtol=1e-12 if solver == "newton" else 1e-6,
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_matrix])
-@pytest.mark.parametrize("options", [{}, {"C": 0.01, "fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {0: 3}}, {"C": 1e9}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"C": 0.01, "fit_intercept": False},
+        {"class_weight": "balanced"},
+        {"class_weight": {0: 3}},
+        {"C": 1e9},
+    ],
+)
 def test_probabilities_are_scikit_learns(rng, solver, n_classes, form, options):
     X, y, _, _ = make_problem(rng, 300, 6, n_classes)
     weights = rng.random(300)
     model = fs.fit(form(X), y, sample_weight=weights, tol=1e-12, **options)
-    assert_allclose(model.predict_proba(form(X)), scikit_learn(X, y, weights, **options).predict_proba(X), atol=1e-5)
+    assert_allclose(
+        model.predict_proba(form(X)),
+        scikit_learn(X, y, weights, **options).predict_proba(X),
+        atol=1e-5,
+    )
     assert model.fit_intercept or not model.intercept.any()
     if n_classes == 2:
         assert_array_equal(model.coef[0], -model.coef[1])
@@ -102,7 +135,10 @@ def test_an_outlier_does_not_hide_the_optimum(rng, solver):
 def assert_optimal(model, X, y, tolerance):
     """The subgradient conditions, by the naive gradient."""
     strength = 1 / (model.C * len(y))
-    l1, l2 = strength * model.l1_ratio, strength * (1 - model.l1_ratio) * (1 + (len(model.coef) == 2))
+    l1, l2 = (
+        strength * model.l1_ratio,
+        strength * (1 - model.l1_ratio) * (1 + (len(model.coef) == 2)),
+    )
     _, slope, intercept_slope = fs.reference.loss_grad(X, y, model.coef, model.intercept, l2=l2)
     zero = model.coef == 0
     assert zero.any()
@@ -114,7 +150,9 @@ def assert_optimal(model, X, y, tolerance):
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
-@pytest.mark.parametrize("options", [{"l1_ratio": 1}, {"l1_ratio": 0.5}, {"l1_ratio": 1, "fit_intercept": False}])
+@pytest.mark.parametrize(
+    "options", [{"l1_ratio": 1}, {"l1_ratio": 0.5}, {"l1_ratio": 1, "fit_intercept": False}]
+)
 def test_l1_meets_the_optimality_conditions(rng, solver, form, n_classes, options):
     X, y, _, _ = make_problem(rng, 200, 30, n_classes)
     X += X[:, :1] + 1
@@ -134,15 +172,22 @@ def test_the_elastic_net_is_scikit_learns(rng, n_classes):
     saga = LogisticRegression(solver="saga", tol=1e-10, max_iter=9999, random_state=0, **options)
     if saga.get_params().get("penalty") == "l2":  # before scikit-learn 1.8
         saga.set_params(penalty="elasticnet")
-    assert_allclose(fs.fit(X, y, **options).predict_proba(X), saga.fit(X, y).predict_proba(X), atol=1e-6)
+    assert_allclose(
+        fs.fit(X, y, **options).predict_proba(X), saga.fit(X, y).predict_proba(X), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_path_is_the_cold_fits_in_fewer_iterations(rng, solver, l1_ratio):
     Cs = rng.permutation(np.geomspace(0.001, 10, 12))
-    path, cold = fs.fit_path(*IRIS, Cs, l1_ratio=l1_ratio), [fs.fit(*IRIS, C=C, l1_ratio=l1_ratio) for C in Cs]
+    path, cold = (
+        fs.fit_path(*IRIS, Cs, l1_ratio=l1_ratio),
+        [fs.fit(*IRIS, C=C, l1_ratio=l1_ratio) for C in Cs],
+    )
     assert [model.C for model in path] == list(Cs)
-    assert_allclose([objective(m, *IRIS) for m in path], [objective(m, *IRIS) for m in cold], rtol=1e-5)
+    assert_allclose(
+        [objective(m, *IRIS) for m in path], [objective(m, *IRIS) for m in cold], rtol=1e-5
+    )
     assert sum(model.n_iter for model in path) < sum(model.n_iter for model in cold)
     with pytest.raises(ValueError, match=r"Cs\[1\] must be positive"):
         fs.fit_path(*IRIS, [1, 0])
@@ -201,7 +246,11 @@ def test_a_class_without_weight_is_kept_with_negligible_probability(rng, solver,
     X, y, _, _ = make_problem(rng, 300, 3, 4)
     X += 20
     expected = fs.fit(X[y != 1], y[y != 1], l1_ratio=l1_ratio).predict_proba(X)
-    for targets, options in [(y, {"sample_weight": y != 1}), (y, {"class_weight": {1: 0}}), (np.eye(4)[y] * [1, 0, 1, 1], {})]:
+    for targets, options in [
+        (y, {"sample_weight": y != 1}),
+        (y, {"class_weight": {1: 0}}),
+        (np.eye(4)[y] * [1, 0, 1, 1], {}),
+    ]:
         model = fs.fit(X, targets, l1_ratio=l1_ratio, **options)
         assert model.converged
         assert abs(model.intercept.sum()) < 1e-9
@@ -210,7 +259,9 @@ def test_a_class_without_weight_is_kept_with_negligible_probability(rng, solver,
 
 
 def test_no_features_gives_the_class_shares():
-    assert_allclose(fs.fit(np.zeros((4, 0)), [0, 1, 1, 1]).predict_proba(np.zeros((1, 0))), [[0.25, 0.75]])
+    assert_allclose(
+        fs.fit(np.zeros((4, 0)), [0, 1, 1, 1]).predict_proba(np.zeros((1, 0))), [[0.25, 0.75]]
+    )
 
 
 def test_the_callback_sees_each_iteration_and_can_stop(solver, capsys):
@@ -231,7 +282,10 @@ def test_a_memory_map_is_not_copied(rng, tmp_path):
 
 
 def test_sparse_input_is_never_made_dense(rng):
-    X = scipy.sparse.csr_array((np.ones(30_000), rng.integers(20_000, size=30_000), np.arange(0, 30_001, 3)), (10_000, 20_000))
+    X = scipy.sparse.csr_array(
+        (np.ones(30_000), rng.integers(20_000, size=30_000), np.arange(0, 30_001, 3)),
+        (10_000, 20_000),
+    )
     y = rng.integers(3, size=10_000)
     assert peak_bytes(lambda: fs.fit(X, y).predict(X)) < 40e6
     assert_allclose(fs.fit(X, y, tol=1e-12).coef, scikit_learn(X, y).coef_, atol=1e-4)
@@ -265,7 +319,11 @@ def test_sparse_input_is_never_made_dense(rng):
         ({"callback": 3}, TypeError, "callable"),
         ({"start": np.ones(3)}, TypeError, "start must be a Model"),
         ({"start": fs.Model(np.ones((2, 1)), np.ones(2), np.array([0, 2]))}, ValueError, "classes"),
-        ({"start": fs.Model(np.ones((2, 5)), np.ones(2), np.array([0, 1]))}, ValueError, "features"),
+        (
+            {"start": fs.Model(np.ones((2, 5)), np.ones(2), np.array([0, 1]))},
+            ValueError,
+            "features",
+        ),
     ],
 )
 def test_bad_input_is_named(options, error, message):

@@ -10,7 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
 
-COLUMNS = {"age": [30, 40, 50, 60, 35, 45], "smokes": [True, False] * 3, "dose": [0.5, 1, 2, 4, 3, 0]}
+COLUMNS = {
+    "age": [30, 40, 50, 60, 35, 45],
+    "smokes": [True, False] * 3,
+    "dose": [0.5, 1, 2, 4, 3, 0],
+}
 X, CODES = np.array(list(COLUMNS.values()), float).T, np.array([1, 0, 2, 2, 0, 1])
 WORDS = ["b", "a", "c", "c", "a", "b"]
 DAYS = [datetime.date(2020, 1, 1 + int(code)) for code in CODES]
@@ -40,10 +44,19 @@ def test_frames(frame):
         model.predict(frame[["age", "smokes"]])
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, lambda data: pd.DataFrame(data).convert_dtypes(), pl.DataFrame])
+@pytest.mark.parametrize(
+    "make", [pd.DataFrame, lambda data: pd.DataFrame(data).convert_dtypes(), pl.DataFrame]
+)
 @pytest.mark.parametrize(
     ("values", "error"),
-    [(["x", "y"], TypeError), (["1", "2"], TypeError), (DAYS[:2], TypeError), ([1, None], ValueError), ([True, None], ValueError), ([1.5, np.nan], ValueError)],
+    [
+        (["x", "y"], TypeError),
+        (["1", "2"], TypeError),
+        (DAYS[:2], TypeError),
+        ([1, None], ValueError),
+        ([True, None], ValueError),
+        ([1.5, np.nan], ValueError),
+    ],
 )
 def test_a_text_column_or_missing_value_is_named(make, values, error):
     with pytest.raises(error, match="column 'odd'"):
@@ -81,10 +94,22 @@ def test_boolean_labels_and_class_weights_by_label():
     model = fs.fit(X, CODES > 0, class_weight={True: 3})
     assert model.predict(X).dtype == bool
     assert_allclose(model.coef, fs.fit(X, CODES > 0, sample_weight=1 + 2 * (CODES > 0)).coef)
-    assert_allclose(fs.fit(X, np.eye(3)[CODES], class_weight={2: 5}).coef, fs.fit(X, WORDS, class_weight={"c": 5}).coef)
+    assert_allclose(
+        fs.fit(X, np.eye(3)[CODES], class_weight={2: 5}).coef,
+        fs.fit(X, WORDS, class_weight={"c": 5}).coef,
+    )
 
 
-@pytest.mark.parametrize("y", [pd.Series(["a", None]), pd.Series([1, None], dtype="Int64"), pd.Categorical(["a", None]), pl.Series([True, None]), pd.Series([True, None], dtype="boolean")])
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Series(["a", None]),
+        pd.Series([1, None], dtype="Int64"),
+        pd.Categorical(["a", None]),
+        pl.Series([True, None]),
+        pd.Series([True, None], dtype="boolean"),
+    ],
+)
 def test_a_missing_label_is_named(y):
     with pytest.raises(ValueError, match=r"y\[1\].*missing"):
         fs.fit([[0], [1]], y)

@@ -40,7 +40,10 @@ def test_agrees_with_the_formula(shape, stored, order, flags, smoothing, reducti
     rng, (soft, by_row, by_class) = np.random.default_rng(0), flags
     logits = fenced(np.array(rng.normal(size=shape) * 3, stored, order=order))
     y = fenced(rng.random(shape) / shape[-1] if soft else rng.integers(shape[-1], size=shape[:-1]))
-    sample_weight, class_weight = rng.random(shape[:-1]) ** by_row, rng.random(shape[-1]) ** by_class
+    sample_weight, class_weight = (
+        rng.random(shape[:-1]) ** by_row,
+        rng.random(shape[-1]) ** by_class,
+    )
     t = y if soft else y[..., None] == np.arange(shape[-1])
     expected = by_the_formula(logits, t, sample_weight, class_weight, smoothing, reduction)
     options = {
@@ -68,8 +71,13 @@ def test_the_gradient_agrees_with_finite_differences(rng):
 def test_agrees_with_pytorch(rng):
     torch = pytest.importorskip("torch")
     logits, y, weights = rng.normal(size=(50, 6)), rng.integers(-1, 6, 50), rng.random(6)
-    z, options = torch.tensor(logits, requires_grad=True), {"ignore_index": -1, "label_smoothing": 0.1}
-    expected = torch.nn.functional.cross_entropy(z, torch.tensor(y), torch.tensor(weights), **options)
+    z, options = (
+        torch.tensor(logits, requires_grad=True),
+        {"ignore_index": -1, "label_smoothing": 0.1},
+    )
+    expected = torch.nn.functional.cross_entropy(
+        z, torch.tensor(y), torch.tensor(weights), **options
+    )
     expected.backward()
     loss, grad = fs.cross_entropy_grad(logits, y, class_weight=weights, **options)
     assert_allclose(loss, expected.item())
@@ -98,14 +106,22 @@ def test_one_dominant_logit_keeps_relative_accuracy(n_rows, y):
     ],
 )
 def test_special_logits(dtype, n_rows, logits, y, loss, grad):
-    result = fs.cross_entropy_grad(np.array([logits] * n_rows, dtype), [y] * n_rows, reduction="none")
+    result = fs.cross_entropy_grad(
+        np.array([logits] * n_rows, dtype), [y] * n_rows, reduction="none"
+    )
     assert_allclose(result[0], [loss] * n_rows, rtol=1e-6)
     assert_allclose(result[1], [grad] * n_rows, rtol=1e-6)
 
 
 def test_one_hot_targets_and_labels_have_the_same_mean(rng):
-    logits, y, options = rng.normal(size=(9, 3)), rng.integers(3, size=9), {"class_weight": [1, 5, 2]}
-    assert_allclose(fs.cross_entropy(logits, np.eye(3)[y], **options), fs.cross_entropy(logits, y, **options))
+    logits, y, options = (
+        rng.normal(size=(9, 3)),
+        rng.integers(3, size=9),
+        {"class_weight": [1, 5, 2]},
+    )
+    assert_allclose(
+        fs.cross_entropy(logits, np.eye(3)[y], **options), fs.cross_entropy(logits, y, **options)
+    )
 
 
 @pytest.mark.parametrize("shape", [(3, 4), (40, 4), (3, 80)])
@@ -122,7 +138,11 @@ def test_an_ignored_row_has_no_effect(rng, shape, ignored, reduction):
 
 
 def test_a_mean_of_nothing_is_nan_with_no_gradient():
-    for options in {"ignore_index": 1}, {"sample_weight": [0]}, {"class_weight": [1, 0], "label_smoothing": 0.5}:
+    for options in (
+        {"ignore_index": 1},
+        {"sample_weight": [0]},
+        {"class_weight": [1, 0], "label_smoothing": 0.5},
+    ):
         loss, grad = fs.cross_entropy_grad([[1.0, 2.0]], [1], **options)
         assert np.isnan(loss)
         assert not grad.any()

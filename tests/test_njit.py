@@ -48,8 +48,14 @@ def loss_grad(X, y, coef, intercept):
 def test_array_functions_on_slices_and_columns(rng, view, axes, stored):
     x = view(fenced(rng.normal(size=(37, 70)).astype(stored)))
     for axis in axes:
-        for result, name in zip(all_three(x, axis), ["softmax", "log_softmax", "logsumexp"], strict=True):
-            assert_allclose(result, getattr(scipy.special, name)(x.astype(float), axis), 50 * np.finfo(stored).eps)
+        for result, name in zip(
+            all_three(x, axis), ["softmax", "log_softmax", "logsumexp"], strict=True
+        ):
+            assert_allclose(
+                result,
+                getattr(scipy.special, name)(x.astype(float), axis),
+                50 * np.finfo(stored).eps,
+            )
 
 
 @pytest.mark.parametrize("row", [[inf, 0], [nan, 0], [-inf, -inf], [inf, inf], [-inf, 0], []])
@@ -65,7 +71,9 @@ def test_out_may_overlap_and_must_fit(rng):
     for shift in 0, 1, 40:
         memory = rng.normal(size=(6, 100))
         expected = scipy.special.softmax(memory[:5, :40], axis=1)
-        assert_allclose(softmax_into(memory[:5, :40], memory[shift % 2 :, shift:][:5, :40]), expected)
+        assert_allclose(
+            softmax_into(memory[:5, :40], memory[shift % 2 :, shift:][:5, :40]), expected
+        )
     with pytest.raises(ValueError, match="shape"):
         softmax_into(memory[:5, :40], memory[:5, :39])
     with pytest.raises(ValueError, match="axis"):
@@ -74,7 +82,12 @@ def test_out_may_overlap_and_must_fit(rng):
 
 def test_cross_entropy(rng):
     logits, y = rng.normal(size=(9, 40)), rng.integers(20, size=9)
-    for z, targets in (logits, y), (logits[:, ::2], y), (logits, rng.random((9, 40))), (logits[:, 0], 3):
+    for z, targets in (
+        (logits, y),
+        (logits[:, ::2], y),
+        (logits, rng.random((9, 40))),
+        (logits[:, 0], 3),
+    ):
         expected = fs.cross_entropy_grad(z, targets)
         alone, (loss, grad) = losses(z, targets, np.empty(z.shape))
         assert_allclose([alone, loss], expected[0])
@@ -85,7 +98,10 @@ def test_cross_entropy(rng):
 
 def test_loss_grad(rng):
     X, y, coef, intercept = make_problem(rng, 3000, 21, 4, np.float32)
-    for arguments in (X, y, coef, intercept), (abs(X).astype(np.uint8).T.copy().T, np.eye(4)[y], coef.astype(float), None):
+    for arguments in (
+        (X, y, coef, intercept),
+        (abs(X).astype(np.uint8).T.copy().T, np.eye(4)[y], coef.astype(float), None),
+    ):
         result, expected = loss_grad(*arguments), fs.loss_grad(*arguments)
         assert result.grad_coef.dtype == expected.grad_coef.dtype
         assert_allclose(result.loss, expected.loss, rtol=1e-6)
@@ -101,7 +117,9 @@ def test_in_prange_a_bad_label_gives_nan(rng):
     def batches(logits, y, grads):
         values = np.empty(len(logits))
         for i in prange(len(logits)):
-            values[i] = fs.cross_entropy_grad(logits[i], y[i], out=grads[i])[0] + 0 * fs.logsumexp(logits[i, 0])
+            values[i] = fs.cross_entropy_grad(logits[i], y[i], out=grads[i])[0] + 0 * fs.logsumexp(
+                logits[i, 0]
+            )
         return values
 
     logits, y, grads = rng.normal(size=(4, 5, 3)), rng.integers(3, size=(4, 5)), np.empty((4, 5, 3))

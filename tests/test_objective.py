@@ -14,7 +14,31 @@ import fastsoftmax as fs
 from .helpers import fenced, make_problem, numerical_gradient, peak_bytes
 
 # 1, 2, and each side of every tile, vector and block size at any width.
-ROWS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 127, 128, 129, 255, 256, 2047, 2048, 2049, 4200]
+ROWS = [
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    15,
+    16,
+    17,
+    31,
+    32,
+    33,
+    127,
+    128,
+    129,
+    255,
+    256,
+    2047,
+    2048,
+    2049,
+    4200,
+]
 COLUMNS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 81, 129, 700]
 CLASSES = [1, 2, 3, 4, 5, 6, 9, 10, 11, 16, 17, 21, 300]
 
@@ -26,12 +50,16 @@ def assert_matches_reference(X, y, coef, intercept, dtype, tolerance=30, **optio
     assert type(result.loss) is float
     assert result.grad_coef.dtype == result.grad_intercept.dtype == dtype
     for ours, theirs in zip(result, expected, strict=True):
-        assert_allclose(ours, theirs, 0, tolerance * np.finfo(dtype).eps * np.abs(theirs).max(initial=1))
+        assert_allclose(
+            ours, theirs, 0, tolerance * np.finfo(dtype).eps * np.abs(theirs).max(initial=1)
+        )
 
 
 @pytest.mark.parametrize("form", ["C", "F", "csr"])
 def test_every_ragged_size(rng, dtype, form):
-    sizes = [(n, 67, 7) for n in ROWS] + [(35, d, 7) for d in COLUMNS] + [(35, 19, k) for k in CLASSES]
+    sizes = (
+        [(n, 67, 7) for n in ROWS] + [(35, d, 7) for d in COLUMNS] + [(35, 19, k) for k in CLASSES]
+    )
     sizes += [tuple(map(rng.choice, (ROWS, COLUMNS, CLASSES))) for _ in range(40)]
     for size in sizes:
         X, *others = make_problem(rng, *size, dtype)
@@ -43,15 +71,21 @@ def test_every_ragged_size(rng, dtype, form):
         assert_matches_reference(X, *map(fenced, others), dtype, l2=0.1)
 
 
-@pytest.mark.parametrize("stored", ["?", "u1", "i1", "f2", "f4", ">f4", "i2", "u4", "i8", ">i4", "f8"])
-@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda X: np.repeat(X, 2, axis=1)[::-1, ::2]])
+@pytest.mark.parametrize(
+    "stored", ["?", "u1", "i1", "f2", "f4", ">f4", "i2", "u4", "i8", ">i4", "f8"]
+)
+@pytest.mark.parametrize(
+    "layout", [np.array, np.asfortranarray, lambda X: np.repeat(X, 2, axis=1)[::-1, ::2]]
+)
 def test_every_dtype_and_layout(rng, dtype, stored, layout):
     X, y, coef, intercept = make_problem(rng, 70, 37, 3, dtype)
     X = layout(np.abs(X * 2).astype(stored))
     X.flags.writeable = False
     single = dtype is np.float32 and stored in ("?", "u1", "i1", "f2", "f4", ">f4")
     labels = np.repeat(y.astype(np.uint8), 2)[::2]
-    assert_matches_reference(X, labels, np.asfortranarray(coef), intercept, np.float32 if single else np.float64)
+    assert_matches_reference(
+        X, labels, np.asfortranarray(coef), intercept, np.float32 if single else np.float64
+    )
 
 
 def test_lists_frames_and_memory_maps(rng, tmp_path):
@@ -133,7 +167,15 @@ def test_other_sparse_formats(rng, form):
 
 @pytest.mark.parametrize(
     ("field", "values"),
-    [("indices", [0, 2]), ("indices", [-1, 1]), ("indptr", [0, 2, 1]), ("indptr", [0, 1, 3]), ("indptr", [-1, 1, 2]), ("indptr", [0, 1]), ("data", [1.0])],
+    [
+        ("indices", [0, 2]),
+        ("indices", [-1, 1]),
+        ("indptr", [0, 2, 1]),
+        ("indptr", [0, 1, 3]),
+        ("indptr", [-1, 1, 2]),
+        ("indptr", [0, 1]),
+        ("data", [1.0]),
+    ],
 )
 def test_a_malformed_csr_matrix_is_refused(field, values):
     X = scipy.sparse.csr_matrix(np.eye(2))
@@ -153,7 +195,9 @@ def test_objective_derivatives_agree(rng, form, fit_intercept, soft):
     theta, v = rng.normal(size=(2, objective.n_params))
     loss, gradient = objective.loss_grad(theta)
     assert_allclose(loss, fs.reference.loss_grad(X, y, *objective.unpack(theta), **options).loss)
-    assert_allclose(gradient, numerical_gradient(lambda t: objective.loss_grad(t)[0], theta), atol=1e-8)
+    assert_allclose(
+        gradient, numerical_gradient(lambda t: objective.loss_grad(t)[0], theta), atol=1e-8
+    )
     product = numerical_gradient(lambda t: objective.loss_grad(t)[1] @ v, theta)
     assert_allclose(objective.hessp(theta, v), product, atol=1e-8)
     assert_allclose(objective.hessian(theta) @ v, product, atol=1e-8)
@@ -166,7 +210,12 @@ def test_objective_layout_precision_and_pickling(rng):
     assert_array_equal(single.unpack(theta)[0], coef)
     assert_array_equal(single.unpack(theta)[1], intercept)
     expected = fs.reference.loss_grad(X.astype(float), y, coef, intercept).loss
-    assert abs(double.loss_grad(theta)[0] - expected) < 1e-14 < abs(single.loss_grad(theta)[0] - expected) < 1e-6
+    assert (
+        abs(double.loss_grad(theta)[0] - expected)
+        < 1e-14
+        < abs(single.loss_grad(theta)[0] - expected)
+        < 1e-6
+    )
     assert single.loss_grad(theta)[1].dtype == np.float64
     assert_allclose(single.hessp(theta, theta), double.hessp(theta, theta), atol=1e-6)
     assert pickle.loads(pickle.dumps(single)).loss_grad(theta)[0] == single.loss_grad(theta)[0]

@@ -30,7 +30,12 @@ def test_it_is_logistic_regression(y):
     options = {"C": 0.5, "class_weight": "balanced"}
     ours = SoftmaxRegression(**options).fit(X, y)
     theirs = LogisticRegression(solver="newton-cg", tol=1e-12, **options).fit(X, y)
-    for read in (lambda e: e.coef_, lambda e: e.intercept_, lambda e: e.decision_function(X), lambda e: e.predict_log_proba(X)):
+    for read in (
+        lambda e: e.coef_,
+        lambda e: e.intercept_,
+        lambda e: e.decision_function(X),
+        lambda e: e.predict_log_proba(X),
+    ):
         assert read(ours).shape == read(theirs).shape
         assert_allclose(read(ours), read(theirs), atol=1e-5)
     assert SoftmaxRegression(warm_start=True).fit(X, y).fit(X, y).n_iter_ <= 2

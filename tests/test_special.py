@@ -57,7 +57,9 @@ def test_accuracy_bounds(rng, dtype, loop, length, spread):
     p, log_p, total = exact(row)
     bound = (8 + abs(row.astype(float) - row.max())) * eps
     assert (abs(loop(fs.softmax, row).astype(float) / p - 1) <= bound).all()
-    assert (abs(loop(fs.log_softmax, row).astype(float) / log_p - 1) <= 8 * eps + np.sort(bound)[1]).all()
+    assert (
+        abs(loop(fs.log_softmax, row).astype(float) / log_p - 1) <= 8 * eps + np.sort(bound)[1]
+    ).all()
     scale = abs(float(row.max())) + abs(total - float(row.max()))
     assert abs(float(loop(fs.logsumexp, row)) - total) <= 4 * eps * scale
 
@@ -184,7 +186,23 @@ def test_every_tail_stays_in_bounds(rng, dtype, name):
                 assert_allclose(getattr(fs, name)(x, axis), expected, tolerance, tolerance)
 
 
-DTYPES = ["f2", "f4", "f8", ">f2", ">f4", ">f8", "?", "u1", "i1", "i2", ">u2", "u4", "i4", ">i8", "u8"]
+DTYPES = [
+    "f2",
+    "f4",
+    "f8",
+    ">f2",
+    ">f4",
+    ">f8",
+    "?",
+    "u1",
+    "i1",
+    "i2",
+    ">u2",
+    "u4",
+    "i4",
+    ">i8",
+    "u8",
+]
 
 
 @st.composite
@@ -280,7 +298,9 @@ def test_no_temporary_is_the_size_of_the_input(axis, stored):
     assert peak_bytes(lambda: fs.logsumexp(x, axis, b=keep * 2.0)) < x.size
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((6,), 0), ((3, 4), 0), ((2, 3, 2), (0, 2)), ((2, 70), -1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((6,), 0), ((3, 4), 0), ((2, 3, 2), (0, 2)), ((2, 70), -1)]
+)
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_backward_agrees_with_finite_differences(rng, name, shape, axis, masked):
@@ -307,7 +327,9 @@ def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, sh
     assert_allclose(jacobian, p[..., None] * (np.eye(shape[-1]) - p[..., None, :]) / 2, atol=1e-16)
     product = (jacobian @ grad[..., None])[..., 0]
     assert_allclose(fs.softmax_backward(p, grad, -1, temperature=2), product, atol=1e-15)
-    assert_allclose(fs.log_softmax_backward(np.log(p), grad * p, -1, temperature=2), product, atol=1e-15)
+    assert_allclose(
+        fs.log_softmax_backward(np.log(p), grad * p, -1, temperature=2), product, atol=1e-15
+    )
     assert fs.softmax_jacobian(p.astype(np.float32)).dtype == np.float32
 
 

@@ -29,7 +29,10 @@ def summary_of(X, y, reference=None, sample_weight=None, **options):
 
 def test_reproduces_stata_to_the_last_digit():
     summary = summary_of(X, Y)
-    estimates, errors = np.c_[summary.coef, summary.intercept], np.c_[summary.coef_se, summary.intercept_se]
+    estimates, errors = (
+        np.c_[summary.coef, summary.intercept],
+        np.c_[summary.coef_se, summary.intercept_se],
+    )
     ours = np.r_[estimates[0], errors[0], estimates[5], errors[5]]
     for value, printed in zip(ours, STATA.split(), strict=True):
         unit = 10.0 ** -len(printed.partition(".")[2])
@@ -41,12 +44,18 @@ def test_reproduces_stata_to_the_last_digit():
 
 def test_the_table_has_z_p_and_intervals():
     line = next(line for line in str(summary_of(X, Y)).splitlines() if "selfLR" in line)
-    assert_allclose(np.array(line.split()[1:], float), [0.297714, 0.093627, 3.18, 0.001, 0.114209, 0.481220], atol=1e-6)
+    assert_allclose(
+        np.array(line.split()[1:], float),
+        [0.297714, 0.093627, 3.18, 0.001, 0.114209, 0.481220],
+        atol=1e-6,
+    )
 
 
 def test_a_two_by_two_table_has_the_textbook_error():
     expected = np.sqrt(1 / 20 + 1 / 10 + 1 / 5 + 1 / 15)
-    assert_allclose(summary_of([[1e9], [1e9 + 1]], [[20, 10], [5, 15]]).coef_se, expected, rtol=1e-6)
+    assert_allclose(
+        summary_of([[1e9], [1e9 + 1]], [[20, 10], [5, 15]]).coef_se, expected, rtol=1e-6
+    )
     rows, labels = [[0], [0], [1], [1]], ["a", "b", "a", "b"]
     assert_allclose(summary_of(rows, labels, sample_weight=[20, 10, 5, 15]).coef_se, expected)
     weighted = summary_of(rows, labels, sample_weight=[4, 10, 1, 15], class_weight={"a": 5})

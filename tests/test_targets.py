@@ -10,7 +10,11 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi
 KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("simd", "special", "losses", "objective")]
 
 
-@pytest.mark.parametrize(("environment", "width"), [(AVX2, 32), ({"NUMBA_CPU_NAME": "generic"}, 16)], ids=["avx2", "generic"])
+@pytest.mark.parametrize(
+    ("environment", "width"),
+    [(AVX2, 32), ({"NUMBA_CPU_NAME": "generic"}, 16)],
+    ids=["avx2", "generic"],
+)
 def test_other_vector_widths(environment, width):
     if width == 32 and "+avx2" not in target.FEATURES.split(","):
         pytest.skip("this CPU cannot run AVX2")

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from .._jit import inline, routine
 from .._simd.convert import KINDS, SIZE_BITS, kind_of, read_scalar, read_vector, write
-from .._simd.pointer import Pointer, lanes, pointer_at
-from .._simd.target import CACHE_LINE
-from .._simd.tile import load_first_of_each, spaced, store_rows, transposed
-from .._simd.vector import load, splat, store
+from .._simd.pointer import Pointer, lanes, pointer_at, prefetch, register_lanes
+from .._simd.target import CACHE_LINE, ROW_ALIGNMENT
+from .._simd.tile import load_square, store_rows, transposed
+from .._simd.vector import load, splat, store, store_first
 
 Rows: TypeAlias = tuple[Pointer, int]  # contiguous rows: the first, and the elements between rows
 
@@ -36,10 +36,10 @@ def matrix(array: NDArray | None) -> Matrix:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray:
-    """Zeros whose rows are padded to whole cache lines, and start on one."""
+    """Zeros whose rows are padded to whole vectors, and start on a cache line."""
     itemsize = np.dtype(dtype).itemsize
     *outer, width = shape
-    row_bytes = size = -(-width * itemsize // CACHE_LINE) * CACHE_LINE
+    row_bytes = size = padded(width * itemsize, ROW_ALIGNMENT)
     for length in outer:
         size *= length
     memory = np.zeros(size + CACHE_LINE, np.uint8)
@@ -87,20 +87,29 @@ def rows_from(rows: Rows, first: int) -> Rows:
 
 @routine
 def transpose(source: Rows, n_rows: int, n_columns: int, target: Rows) -> None:
-    """`target[j, i] = source[i, j]`, a square of vectors at a time."""
+    """`target[j, i] = source[i, j]`, a square tile at a time."""
     start, step = source
-    width = lanes(start)
+    width = register_lanes(start)
     for i in range(0, n_rows, width):
-        rows = spaced(start + i * step, step, lanes(start), n_rows - i)
         for j in range(0, n_columns, width):
-            square = transposed(load_first_of_each(rows, j, min(width, n_columns - j)))
+            square = load_square(
+                start + (i * step + j), step, n_rows - i, min(width, n_columns - j)
+            )
             first = target[0] + (j * target[1] + i)
-            store_rows(first, target[1], n_columns - j, min(width, n_rows - i), square)
+            store_rows(first, target[1], n_columns - j, min(width, n_rows - i), transposed(square))
+
+
+@inline
+def prefetch_rows(source: Matrix, first: int, stop: int) -> None:
+    """Start loading all that lies between those rows' starts, if the rows are close together."""
+    if source.row_stride <= 8 * CACHE_LINE:
+        for offset in range(first * source.row_stride, stop * source.row_stride, CACHE_LINE):
+            prefetch(source.address + offset)
 
 
 @routine
 def read_block(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> None:
-    """Copy and convert into `buffer`, whose rows are padded to whole vectors."""
+    """Copy and convert into `buffer`."""
     address, kind, row_stride, column_stride = source
     start, step = buffer
     width, contiguous = lanes(start), column_stride == kind & SIZE_BITS
@@ -115,8 +124,9 @@ def read_block(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> Non
         for j in range(in_vectors, n_columns if column_stride else min(n_columns, 1)):
             target[j] = read_scalar(start, kind, row + j * column_stride)
         if column_stride == 0:
+            value = splat(start, target[0])
             for j in range(0, n_columns, width):
-                store(target + j, splat(start, target[0]))
+                store_first(target + j, n_columns - j, value)
 
 
 @routine

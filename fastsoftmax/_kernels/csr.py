@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._jit import inline, routine
 from .._simd.convert import SIZE_BITS, read_scalar
-from .._simd.pointer import lanes, pointer, pointer_at, prefetch
+from .._simd.pointer import pointer, pointer_at, prefetch
 from .._simd.target import CACHE_LINE
 from .._threads import Threaded, share_of
 from .._tuning import SAMPLE_BLOCK, SPARSE_PREFETCH
@@ -58,7 +58,7 @@ def carve(memory: NDArray, n_classes: int) -> tuple[Rows, Rows]:
     start = aligned(float64(0), memory)
     return (start, SAMPLE_BLOCK), (
         start + 3 * n_classes * SAMPLE_BLOCK,
-        padded(n_classes, lanes(start)),
+        padded(n_classes, CACHE_LINE // 8),
     )
 
 

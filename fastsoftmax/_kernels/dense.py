@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from .._jit import inline, kernel, routine
 from .._simd.convert import SIZE_BITS
-from .._simd.pointer import Pointer, lanes, pointer, pointer_at
+from .._simd.pointer import Pointer, pointer, pointer_at, register_lanes
 from .._simd.strip import along
-from .._simd.target import CACHE_LINE
+from .._simd.target import CACHE_LINE, ROW_ALIGNMENT
 from .._threads import Threaded, share_of
 from .._tuning import (
     CACHED_COEF_BYTES,
@@ -56,13 +56,17 @@ def plan(
     """Choose the block size, and lay out a share's workspace."""
     line, row_bytes = CACHE_LINE // itemsize, max(n_features, 1) * itemsize
     block = max(
-        SAMPLE_BLOCK, SMALL_BLOCK_BYTES // (row_bytes + n_classes * itemsize) // line * line
+        SAMPLE_BLOCK,
+        SMALL_BLOCK_BYTES // (row_bytes + n_classes * itemsize) // SAMPLE_BLOCK * SAMPLE_BLOCK,
     )
     if n_classes * row_bytes > CACHED_COEF_BYTES:
-        block = max(block, padded(2 * n_classes, line))
+        block = max(block, padded(2 * n_classes, SAMPLE_BLOCK))
     block = min(block, LARGEST_SAMPLE_BLOCK, padded(max(n_samples, 1), line))
     # An odd number of cache lines between rows keeps a strip from crowding into a few cache sets.
-    logit_step, feature_step = (block // line | 1) * line, padded(n_features, line)
+    logit_step, feature_step = (
+        (block // line | 1) * line,
+        padded(n_features, ROW_ALIGNMENT // itemsize),
+    )
     n_sums = 0 if task == NO_SUMS else 2 * n_classes if task == CURVATURE else n_classes
     staged = 3 * n_classes * logit_step * itemsize
     partial = staged + min(block, n_samples) * feature_step * itemsize
@@ -137,7 +141,7 @@ def accumulate(
 
     coef, intercept = direct_rows(model.coef, like), pointer_at(like, model.intercept)
     n_logits = 2 * n_classes if task == HESSIAN_PRODUCT else n_classes
-    pace = prefetch_pace(X, n_logits, 2, lanes(like))
+    pace = prefetch_pace(X, n_logits, 2, register_lanes(like))
     first, stop = share_of(n_samples, share, n_shares)
     for start in range(first, stop, block):
         count = min(block, stop - start)
@@ -230,7 +234,7 @@ def predict(
     logits = part(like, workspace, layout, share, layout.logits), layout.logit_step
     staged = part(like, workspace, layout, share, layout.staged), layout.feature_step
     coef, intercept = direct_rows(model.coef, like), pointer_at(like, model.intercept)
-    pace = prefetch_pace(X, n_classes, 1, lanes(like))
+    pace = prefetch_pace(X, n_classes, 1, register_lanes(like))
     first, stop = share_of(n_samples, share, n_shares)
     for start in range(first, stop, block):
         count = min(block, stop - start)

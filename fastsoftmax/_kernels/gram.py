@@ -5,7 +5,7 @@ from math import sqrt
 from numpy.typing import NDArray
 
 from .._jit import kernel
-from .._simd.pointer import lanes, pointer
+from .._simd.pointer import pointer, register_lanes
 from .._simd.strip import along
 from .._threads import Threaded, share_of
 from .._tuning import GRAM_BLOCK, TILE_COLUMNS
@@ -30,7 +30,7 @@ def add_grams(
     """
     n_features, step = centres.shape[1], grams.shape[2]
     block = pointer(scratch[share]), step
-    band = TILE_COLUMNS * lanes(grams)
+    band = TILE_COLUMNS * register_lanes(grams)
     first, stop = share_of(len(grams), share, n_shares)
     for g in range(first, stop):
         centre, count = along(pointer(centres[g]), n_features, 0.0), 0

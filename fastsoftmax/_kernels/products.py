@@ -1,7 +1,7 @@
 """The two skinny matrix products, each a register tile under plain loops, and their 1-D kin."""
 
 from .._jit import inline, routine
-from .._simd.pointer import Pointer, lanes, prefetch
+from .._simd.pointer import Pointer, prefetch, register_lanes
 from .._simd.strip import along
 from .._simd.target import CACHE_LINE
 from .._simd.tile import (
@@ -15,7 +15,7 @@ from .._simd.tile import (
     zero_tile,
 )
 from .._simd.vector import first_lane, fma, splat, sum_lanes
-from .._tuning import EDGE_TILE_ROWS, TILE_COLUMNS, TILE_ROWS
+from .._tuning import TILE_COLUMNS, TILE_ROWS
 from .blocks import Rows
 
 
@@ -28,7 +28,7 @@ def dot_rows(
     Each step of a tile prefetches the address `upcoming` and moves it on by `pace` bytes.
     Returns how far it got.
     """
-    width = lanes(out[0])
+    width = register_lanes(out[0])
     in_vectors = length - length % width
     for k in range(0, n_a, TILE_ROWS):
         left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_a - k)
@@ -67,7 +67,7 @@ def add_product(
 
     The rows of `out` are padded to whole vectors. It prefetches as `dot_rows` does.
     """
-    width = lanes(out[0])
+    width = register_lanes(out[0])
     in_tiles = n_columns - n_columns % (TILE_COLUMNS * width)
     for j in range(0, in_tiles, TILE_COLUMNS * width):
         right = spaced(b[0] + j, width, TILE_COLUMNS, TILE_COLUMNS)
@@ -80,17 +80,19 @@ def add_product(
                 upcoming += pace
                 tile = add_products(tile, splat_each(left, i * a_step), load_each(right, i * b[1]))
             add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, TILE_COLUMNS, tile)
-    for j in range(in_tiles, n_columns, width):
-        edge = (b[0] + j,)
-        for k in range(0, n_rows, EDGE_TILE_ROWS):
-            tall = spaced(a[0] + k * a[1], a[1], EDGE_TILE_ROWS, n_rows - k)
-            column = zero_tile(tall, edge)
+    for j in range(in_tiles, n_columns, 2 * width):  # the edge: masked, and two registers wide
+        low, high, count = (b[0] + j,), (b[0] + (j + width),), min(2 * width, n_columns - j)
+        for k in range(0, n_rows, TILE_ROWS):
+            left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_rows - k)
+            edge = zero_tile(left, low + high)
             for i in range(length):
                 prefetch(upcoming)
                 upcoming += pace // 2
-                entries = load_first_of_each(edge, i * b[1], n_columns - j)
-                column = add_products(column, splat_each(tall, i * a_step), entries)
-            add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, 1, column)
+                entries = load_first_of_each(low, i * b[1], count) + load_first_of_each(
+                    high, i * b[1], count - width
+                )
+                edge = add_products(edge, splat_each(left, i * a_step), entries)
+            add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, 2, edge)
 
 
 @inline

@@ -5,32 +5,63 @@ from math import inf
 from numpy.typing import NDArray
 
 from .._jit import inline, kernel, routine
+from .._simd.elementary import log1p
 from .._simd.pointer import lanes, pointer, stack
 from .._simd.strip import Strip, across, along, moved
-from .._simd.vector import first_lane, store_first
+from .._simd.target import VECTOR_BYTES
+from .._simd.vector import first_lane, load_first, splat, store, store_first
 from .._threads import Threaded, share_of
-from .._tuning import SHORT_ROWS_SCRATCH
-from .blocks import Matrix, Rows, direct_rows, rows_from, transpose
-from .softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, log_softmax, logsumexp, softmax
+from .._tuning import ROW_BATCH_BYTES, SHORT_ROWS_SCRATCH
+from .blocks import Matrix, Rows, direct_rows, prefetch_rows, rows_from, transpose
+from .softmax import (
+    LOG_SOFTMAX,
+    LOGSUMEXP,
+    SOFTMAX,
+    excess_over_top,
+    find_max,
+    log_softmax,
+    logsumexp,
+    softmax,
+    store_log_softmax,
+    sum_exp,
+)
+
+MOST_LANES = VECTOR_BYTES // 4
 
 
-@routine
+@inline
 def each_row(
     operation: int, n_rows: int, x: Strip, x_step: int, out: Strip, result: Rows, coldness: float
 ) -> None:
     """Lanes along a row. `x` and `out` are the first rows, and `result` is where `out` lies."""
     start, out_step = result
-    for i in range(n_rows):
-        row = moved(x, i * x_step)
-        if operation == SOFTMAX:
-            softmax(row, coldness, moved(out, i * out_step))
-        elif operation == LOG_SOFTMAX:
-            log_softmax(row, coldness, moved(out, i * out_step))
-        else:
-            start[i * out_step] = first_lane(logsumexp(row))
+    if operation == SOFTMAX:
+        for i in range(n_rows):
+            softmax(moved(x, i * x_step), coldness, moved(out, i * out_step))
+        return
+    # A logarithm costs as much as a short row, so a batch of rows takes one, each in a lane.
+    tops, logs = stack(start, MOST_LANES), stack(start, MOST_LANES)
+    batch = max(1, min(lanes(x), ROW_BATCH_BYTES // (len(x) * VECTOR_BYTES)))
+    for first in range(0, n_rows, batch):
+        count = min(batch, n_rows - first)
+        for i in range(count):
+            row = moved(x, (first + i) * x_step)
+            top = find_max(row)
+            peak, rest = sum_exp(row, top, coldness, row, False)
+            excess = (
+                peak - 1.0 + rest if operation == LOGSUMEXP else excess_over_top(top, peak, rest)
+            )
+            tops[i], logs[i] = first_lane(top), first_lane(excess)
+        store(logs, log1p(load_first(logs, count)))
+        for i in range(count):
+            if operation == LOGSUMEXP:
+                start[(first + i) * out_step] = tops[i] + logs[i]
+            else:
+                row, target = moved(x, (first + i) * x_step), moved(out, (first + i) * out_step)
+                store_log_softmax(row, splat(x, tops[i]), coldness, splat(x, logs[i]), target)
 
 
-@inline
+@routine
 def along_rows(
     operation: int, n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float
 ) -> None:
@@ -96,6 +127,8 @@ def short_rows(
     for i in range(start, stop, batch):
         count, result = min(batch, stop - i), rows_from(results, i)
         transpose(rows_from(rows, i), count, n_entries, columns)
+        prefetch_rows(x, i + batch, i + 2 * batch)
+        prefetch_rows(out, i, i + batch)
         target = result if operation == LOGSUMEXP else columns
         along_columns(operation, n_entries, count, columns, target, coldness)
         if operation != LOGSUMEXP:
@@ -103,17 +136,22 @@ def short_rows(
 
 
 @kernel
-def few_rows(operation: int, n_entries: int, x: NDArray, out: NDArray) -> None:
+def few_rows(operation: int, n_entries: int, x: NDArray, out: NDArray, coldness: float) -> None:
     """The cheapest way in, for small calls. The arrays are contiguous and flattened."""
     n_rows = len(x) // n_entries
     rows, results = (pointer(x), n_entries), (pointer(out), len(out) // n_rows)
-    along_rows(operation, n_rows, n_entries, rows, results, x.dtype.type(1))
+    along_rows(operation, n_rows, n_entries, rows, results, x.dtype.type(coldness))
 
 
 @kernel
-def few_columns(operation: int, n_entries: int, x: NDArray, out: NDArray) -> None:
+def few_columns(operation: int, n_entries: int, x: NDArray, out: NDArray, coldness: float) -> None:
     """Like `few_rows`, over the first axis."""
     width = len(x) // n_entries
     along_columns(
-        operation, n_entries, width, (pointer(x), width), (pointer(out), width), x.dtype.type(1)
+        operation,
+        n_entries,
+        width,
+        (pointer(x), width),
+        (pointer(out), width),
+        x.dtype.type(coldness),
     )

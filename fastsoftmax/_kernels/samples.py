@@ -19,7 +19,6 @@ from .._simd.vector import (
     load,
     load_first,
     splat,
-    store,
     sum_lanes,
     where,
 )
@@ -159,7 +158,7 @@ def predictions(
         elif task == LOG_PROBABILITIES:
             log_softmax(z, 1.0, z)
         elif task == BEST_CLASS:
-            store(first + i, best_class(z))
+            z[0] = best_class(z)
     write_block(
         flipped(corner(out, start, 0)), 1 if task == BEST_CLASS else n_classes, count, logits
     )

@@ -18,10 +18,10 @@ SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = range(
 @inline
 def find_max(x: Strip) -> Vector:
     """Each row's maximum. NaN is passed over here, and spoils the sum instead."""
-    even = odd = splat(x, -inf)  # two chains, because each comparison waits for the one before
-    for j in range(0, len(x) - 1, 2):
-        even, odd = maximum(even, x[j]), maximum(odd, x[j + 1])
-    return row_max(x, maximum(maximum(even, x[len(x) - 1]), odd))
+    top = splat(x, -inf)
+    for j in range(len(x)):
+        top = maximum(top, x[j])
+    return row_max(x, top)
 
 
 @inline
@@ -40,9 +40,9 @@ def sum_exp(
         prefetch_following(x, j)
         entry = x[j]
         at_top = entry == top
-        term = exp((entry - top) * coldness)
+        term = exp(where(at_top, -inf, (entry - top) * coldness))
         peak = where(at_top, peak + 1.0, peak)
-        rest = add(rest, j, where(at_top, 0.0, term))
+        rest = add(rest, j, term)
         if keep:
             out[j] = where(at_top, 1.0, term)
     return row_sum(x, peak), row_sum(x, value(rest))
@@ -62,8 +62,9 @@ def scale(x: Strip, factor: Vector) -> None:
 
 
 @inline
-def store_log_softmax(x: Strip, top: Vector, coldness: float, excess: Vector, out: Strip) -> None:
-    log_total = log1p(excess)
+def store_log_softmax(
+    x: Strip, top: Vector, coldness: float, log_total: Vector, out: Strip
+) -> None:
     for j in range(len(x)):
         out[j] = shift(x[j], top, coldness) - log_total
 
@@ -78,7 +79,6 @@ def softmax(x: Strip, coldness: float, out: Strip) -> None:
         terms = empty_sum(x)
         for j in range(len(x)):
             prefetch_following(x, j)
-            prefetch_following(out, j)
             term = exp((x[j] - top) * coldness)
             out[j] = term
             terms = add(terms, j, term)
@@ -90,7 +90,7 @@ def softmax(x: Strip, coldness: float, out: Strip) -> None:
 def log_softmax(x: Strip, coldness: float, out: Strip) -> None:
     top = find_max(x)
     peak, rest = sum_exp(x, top, coldness, out, False)
-    store_log_softmax(x, top, coldness, excess_over_top(top, peak, rest), out)
+    store_log_softmax(x, top, coldness, log1p(excess_over_top(top, peak, rest)), out)
 
 
 @inline

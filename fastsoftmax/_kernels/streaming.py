@@ -102,7 +102,7 @@ def write_chunk(
         for j in range(len(x)):
             out[j] = exp(shift(x[j], top, coldness)) * normaliser
     elif operation == LOG_SOFTMAX:
-        store_log_softmax(x, top, coldness, excess_over_top(top, peak, rest), out)
+        store_log_softmax(x, top, coldness, log1p(excess_over_top(top, peak, rest)), out)
     elif operation == SOFTMAX_BACKWARD:  # x is p, and rest is sum_k p_k grad_k
         for j in range(len(x)):
             out[j] = x[j] * (grad[j] - rest) * coldness

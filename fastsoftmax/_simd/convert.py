@@ -19,7 +19,9 @@ from .pointer import Pointer, lanes
 from .vector import Vector
 
 SIZE_BITS = 15  # the low bits of a kind are the size of one item in bytes
-_NATIVE = [np.dtype(code) for code in ["f4", "f8", "f2", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"]]
+_NATIVE = [
+    np.dtype(code) for code in ["f4", "f8", "f2", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"]
+]
 _SWAPPED = [dtype.newbyteorder() for dtype in _NATIVE if dtype.itemsize > 1]
 _DTYPES = {16 * i + dtype.itemsize: dtype for i, dtype in enumerate(_NATIVE + _SWAPPED)}
 KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}

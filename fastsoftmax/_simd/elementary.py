@@ -8,7 +8,7 @@ from llvmlite.ir import Value
 
 from .._jit import inline
 from .lowering import Emitter, VectorType, first, lowers
-from .vector import Vector, by_precision, fma, polynomial, splat, where
+from .vector import Vector, by_precision, fma, pinned, polynomial, splat, where
 
 LOG2_E = 1 / math.log(2)
 # ln 2 in two parts. The first ends in enough zero bits to be exact when multiplied by an exponent.
@@ -100,10 +100,10 @@ def exp(x: Vector) -> Vector:
     rounder = by_precision(x, ROUNDER_32, ROUNDER_64)
     ln2_high, ln2_low = by_precision(x, LN2_32, LN2_64)
     rounded = fma(x, LOG2_E, rounder)
-    n = rounded - rounder
+    n = rounded - pinned(x, rounder)
     r = fma(n, -ln2_low, fma(n, -ln2_high, x))
     result = polynomial(r, by_precision(x, EXP_32, EXP_64)) * low_bits_as_exponent(rounded)
-    return where(x < by_precision(x, LOG_TINY_32, LOG_TINY_64), 0.0, result)
+    return where(x < pinned(x, by_precision(x, LOG_TINY_32, LOG_TINY_64)), 0.0, result)
 
 
 @inline

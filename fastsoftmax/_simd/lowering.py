@@ -14,13 +14,13 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from .target import VECTOR_BYTES
+from .target import REGISTER_BYTES, VECTOR_BYTES
 
 INT32 = ir.IntType(32)
 
 
-def lane_count(dtype: types.Type) -> int:
-    return int(8 * VECTOR_BYTES // dtype.bitwidth)
+def lane_count(dtype: types.Type, size: int = VECTOR_BYTES) -> int:
+    return int(8 * size // dtype.bitwidth)
 
 
 class TypeOfFloats(types.Type):
@@ -43,6 +43,11 @@ class MaskType(TypeOfFloats):
     pass
 
 
+class RegisterType(TypeOfFloats):
+    """A member of a tile."""
+
+
+@register_model(RegisterType)
 @register_model(PointerType)
 @register_model(VectorType)
 @register_model(MaskType)
@@ -50,7 +55,8 @@ class _RegisterModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: TypeOfFloats) -> None:
         scalar = manager.lookup(kind.dtype).get_value_type()
         element = ir.IntType(1) if isinstance(kind, MaskType) else scalar
-        vector = ir.VectorType(element, lane_count(kind.dtype))
+        size = REGISTER_BYTES if isinstance(kind, RegisterType) else VECTOR_BYTES
+        vector = ir.VectorType(element, lane_count(kind.dtype, size))
         super().__init__(
             manager, kind, scalar.as_pointer() if isinstance(kind, PointerType) else vector
         )
@@ -102,17 +108,24 @@ class Emitter:
         one = self.builder.insert_element(ir.VectorType(scalar.type, count)(None), scalar, INT32(0))
         return self.shuffle(one, one, [0] * count)
 
-    def as_vector(self, value: ir.Value, kind: types.Type, vector: VectorType) -> ir.Value:
+    def as_vector(
+        self, value: ir.Value, kind: types.Type, vector: VectorType, pinned: bool = False
+    ) -> ir.Value:
         """Scalars take the vector's dtype, so a Python literal never promotes float32."""
         if isinstance(kind, VectorType):
             return value
         scalar = self.context.cast(self.builder, value, kind, vector.dtype)
+        if pinned:
+            # The JIT needs two instructions to load a constant, and repeats them inside loops.
+            # Behind a fence it is an ordinary value, which is set up once.
+            name = f"llvm.arithmetic.fence.{scalar.type.intrinsic_name}"
+            scalar = self.call(name, scalar.type, scalar)
         return self.splat(scalar, lane_count(vector.dtype))
 
-    def vectors(self, *values: ir.Value) -> list[ir.Value]:
+    def vectors(self, *values: ir.Value, pinned: bool = False) -> list[ir.Value]:
         """The call's last arguments, with scalars broadcast."""
         vector, kinds = first_vector(*self.types), self.types[-len(values) :]
-        return [self.as_vector(*pair, vector) for pair in zip(values, kinds, strict=True)]
+        return [self.as_vector(*pair, vector, pinned) for pair in zip(values, kinds, strict=True)]
 
     def first_lanes(self, count: ir.Value, lanes: int) -> ir.Value:
         """A mask of the first `count` lanes, for `|count| < 2**31`."""
@@ -141,10 +154,10 @@ class Emitter:
         name = f"llvm.masked.store.{self.mangle(value.type)}.p0"
         self.call(name, ir.VoidType(), value, pointer, INT32(1), mask)
 
-    def prefetch(self, pointer: ir.Value) -> None:
-        read, into_level_2, data = INT32(0), INT32(2), INT32(1)
+    def prefetch(self, pointer: ir.Value, cache_level: int) -> None:
+        read, data = INT32(0), INT32(1)
         pointer = self.builder.bitcast(pointer, cgutils.voidptr_t)
-        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, read, into_level_2, data)
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, read, INT32(4 - cache_level), data)
 
     def unpack(self, value: ir.Value) -> list[ir.Value]:
         return list(cgutils.unpack_tuple(self.builder, value))

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from .lowering import Emitter, PointerType, dtype_of, first, lane_count, lowers
-from .target import CACHE_LINE, VECTOR_BYTES
+from .target import CACHE_LINE, REGISTER_BYTES, VECTOR_BYTES
 
 
 class Pointer:
@@ -115,7 +115,9 @@ def _stack_scalar(code: Emitter, like: Value) -> Value:
         code.llvm(code.result.dtype),
     )
     data, itemsize = cgutils.alloca_once(code.builder, scalar), code.context.get_abi_sizeof(scalar)
-    code.context.populate_array(array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None)
+    code.context.populate_array(
+        array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None
+    )
     return array._getvalue()
 
 
@@ -124,7 +126,17 @@ def lanes(like: Any) -> int:
     return int(VECTOR_BYTES // like.dtype.itemsize)
 
 
-@lowers(lanes, types.Type, returns=lambda like: types.literal(lane_count(dtype_of(like))))
+def register_lanes(like: Any) -> int:
+    """The same for one register of a tile."""
+    return int(REGISTER_BYTES // like.dtype.itemsize)
+
+
+def _constant_lanes(size: int) -> Any:
+    return lambda like: types.literal(lane_count(dtype_of(like), size))
+
+
+@lowers(lanes, types.Type, returns=_constant_lanes(VECTOR_BYTES))
+@lowers(register_lanes, types.Type, returns=_constant_lanes(REGISTER_BYTES))
 def _lanes(code: Emitter, like: Value) -> Value:
     return cgutils.intp_t(code.result.literal_value)
 
@@ -135,4 +147,4 @@ def prefetch(address: int) -> None:
 
 @lowers(prefetch, types.Integer)
 def _prefetch(code: Emitter, address: Value) -> None:
-    code.prefetch(code.builder.inttoptr(address, cgutils.voidptr_t))
+    code.prefetch(code.builder.inttoptr(address, cgutils.voidptr_t), cache_level=2)

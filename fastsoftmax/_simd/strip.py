@@ -29,6 +29,7 @@ from .lowering import (
     vector_like,
 )
 from .pointer import Pointer, lanes
+from .target import CACHE_LINE, VECTOR_BYTES
 from .vector import Vector, max_lanes, splat, sum_lanes
 
 
@@ -190,7 +191,9 @@ def prefetch_following(strip: Strip, j: int) -> None:
 @lowers(prefetch_following, StripType, Integer)
 def _prefetch_following(code: Emitter, value: Value, j: Value) -> None:
     length = _fields(code, code.types[0], value).length
-    code.prefetch(_locate(code, value, code.builder.add(j, length))[1])
+    start = _locate(code, value, code.builder.add(j, length))[1]
+    for offset in range(0, VECTOR_BYTES, CACHE_LINE):
+        code.prefetch(cgutils.pointer_add(code.builder, start, offset), cache_level=1)
 
 
 @inline

@@ -32,10 +32,10 @@ def add_compensated(total: Vector, excess: Vector, term: Vector) -> tuple[Vector
 def add(terms: Sum, j: int, term: Vector) -> Sum:
     """Add term number `j`."""
     run, total, excess = terms
-    if j % RUN:
+    if (j + 1) % RUN:
         return run + term, total, excess
-    total, excess = add_compensated(total, excess, run)
-    return term, total, excess
+    total, excess = add_compensated(total, excess, run + term)
+    return splat(term, 0.0), total, excess
 
 
 @inline

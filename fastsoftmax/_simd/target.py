@@ -6,6 +6,10 @@ from numba.core import codegen, config
 FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _enabled = set(FEATURES.split(","))
 
-VECTOR_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
+REGISTER_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
 REGISTERS = 32 if _enabled & {"+avx512f", "+neon"} else 16
 CACHE_LINE = 64
+# A vector is two registers. Each step of a formula then gives the CPU two independent chains, and
+# a loop's own instructions are spread over twice the work. Four gain little more, and spill.
+VECTOR_BYTES = 2 * REGISTER_BYTES
+ROW_ALIGNMENT = max(VECTOR_BYTES, CACHE_LINE)  # scratch rows are padded to this many bytes

@@ -1,23 +1,24 @@
-"""Tuples of vectors that stay in registers: what matrix products and transposes are made of."""
+"""Tuples of single registers: what matrix products and transposes are made of."""
 
 import itertools
 from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite.ir import Value
-from numba.core.cgutils import intp_t
+from numba.core.cgutils import alloca_once_value, intp_t
 from numba.types import Integer, IntegerLiteral, Type, UniTuple
+from numpy.typing import NDArray
 
-from .lowering import Emitter, PointerType, first, lane_count, lowers, vector_like
-from .pointer import Pointer
-from .vector import Vector, load, load_first, splat, store, store_first
+from .lowering import Emitter, PointerType, RegisterType, dtype_of, first, lane_count, lowers
+from .pointer import Pointer, register_lanes
+from .target import REGISTER_BYTES
 
-Tile: TypeAlias = tuple[Vector, ...]
+Tile: TypeAlias = tuple[NDArray, ...]
 Pointers: TypeAlias = tuple[Pointer, ...]
 
 
 def _vector_for_each(pointers: UniTuple, *_: Type) -> UniTuple:
-    return UniTuple(vector_like(pointers), pointers.count)
+    return UniTuple(RegisterType(dtype_of(pointers)), pointers.count)
 
 
 def _offset(code: Emitter, pointers: Value, offset: Value) -> list[Value]:
@@ -43,7 +44,7 @@ def _spaced(code: Emitter, start: Value, step: Value, size: Value, available: Va
 
 
 def load_each(pointers: Pointers, offset: int) -> Tile:
-    return tuple(load(p + offset) for p in pointers)
+    return load_first_of_each(pointers, offset, register_lanes(pointers[0]))
 
 
 @lowers(load_each, UniTuple, Integer, returns=_vector_for_each)
@@ -53,7 +54,11 @@ def _load_each(code: Emitter, pointers: Value, offset: Value) -> Value:
 
 
 def load_first_of_each(pointers: Pointers, offset: int, count: int) -> Tile:
-    return tuple(load_first(p + offset, count) for p in pointers)
+    """Registers of up to `count` elements, then zeros. Memory beyond them is not touched."""
+    width = register_lanes(pointers[0])
+    count = min(max(count, 0), width)
+    padding = (0, width - count)
+    return tuple(np.pad((p + offset).window(count), padding) for p in pointers)
 
 
 @lowers(load_first_of_each, UniTuple, Integer, Integer, returns=_vector_for_each)
@@ -63,27 +68,53 @@ def _load_first_of_each(code: Emitter, pointers: Value, offset: Value, count: Va
 
 
 def splat_each(pointers: Pointers, offset: int) -> Tile:
-    return tuple(splat(p, p[offset]) for p in pointers)
+    return tuple(np.full(register_lanes(p), p[offset]) for p in pointers)
 
 
 @lowers(splat_each, UniTuple, Integer, returns=_vector_for_each)
 def _splat_each(code: Emitter, pointers: Value, offset: Value) -> Value:
-    count = lane_count(code.result.dtype.dtype)
+    count = code.llvm(code.result.dtype).count
     scalars = [code.builder.load(p, align=1) for p in _offset(code, pointers, offset)]
     return code.pack([code.splat(scalar, count) for scalar in scalars])
 
 
 def _rows(code: Emitter, start: Value, step: Value, n_rows: Value, size: int) -> Any:
     """Yield the number and pointer of each of `size` rows, guarding the code emitted for it."""
+    build = code.builder
+    end = build.append_basic_block()
     for i in range(size):
-        with code.builder.if_then(code.builder.icmp_signed("<", intp_t(i), n_rows), likely=True):
-            yield i, code.builder.gep(start, [code.builder.mul(intp_t(i), step)])
+        row = build.append_basic_block()
+        build.cbranch(build.icmp_signed("<", intp_t(i), n_rows), row, end).set_weights([99, 1])
+        build.position_at_end(row)
+        yield i, start
+        start = build.gep(start, [step])
+    build.branch(end)
+    build.position_at_end(end)
+
+
+def load_square(start: Pointer, step: int, n_rows: int, count: int) -> Tile:
+    """The first `count` elements of up to `n_rows` rows, `step` apart, in a square of zeros."""
+    rows = range(register_lanes(start))
+    return tuple(load_first_of_each((start,), i * step, count * (i < n_rows))[0] for i in rows)
+
+
+@lowers(
+    load_square,
+    *(PointerType, Integer, Integer, Integer),
+    returns=lambda p, *_: UniTuple(RegisterType(p.dtype), lane_count(p.dtype, REGISTER_BYTES)),
+)
+def _load_square(code: Emitter, start: Value, step: Value, n_rows: Value, count: Value) -> Value:
+    zero = code.llvm(code.result.dtype)(None)
+    slots = [alloca_once_value(code.builder, zero) for _ in range(code.result.count)]
+    for i, p in _rows(code, start, step, n_rows, len(slots)):
+        code.builder.store(code.load_first(p, count, zero), slots[i])
+    return code.pack([code.builder.load(slot) for slot in slots])
 
 
 def store_rows(start: Pointer, step: int, n_rows: int, count: int, tile: Tile) -> None:
     """Store the first `count` lanes of the first `n_rows` vectors, `step` apart."""
     for i, vector in enumerate(tile[:n_rows]):
-        store_first(start + i * step, count, vector)
+        (start + i * step).window(count)[:] = vector[:count]
 
 
 @lowers(store_rows, PointerType, Integer, Integer, Integer, UniTuple)
@@ -127,13 +158,13 @@ def _transposed(code: Emitter, tile: Value) -> Value:
 
 def zero_tile(left: Pointers, right: Pointers) -> Tile:
     """An accumulator for each pair of pointers, with `right` running fastest."""
-    return (splat(left[0], 0),) * (len(left) * len(right))
+    return (np.zeros(register_lanes(left[0]), left[0].dtype),) * (len(left) * len(right))
 
 
 @lowers(
     zero_tile,
     *(UniTuple, UniTuple),
-    returns=lambda left, right: UniTuple(vector_like(left), left.count * right.count),
+    returns=lambda left, right: UniTuple(RegisterType(dtype_of(left)), left.count * right.count),
 )
 def _zero_tile(code: Emitter, left: Value, right: Value) -> Value:
     return code.llvm(code.result)(None)
@@ -157,7 +188,7 @@ def add_rows(start: Pointer, step: int, n_rows: int, width: int, tile: Tile) -> 
     """Add a tile of `width` vectors per row, a constant, to the first `n_rows` rows in memory."""
     for cell, vector in enumerate(tile[: n_rows * width]):
         p = start + (cell // width * step + cell % width * len(vector))
-        store(p, load(p) + vector)
+        p.window(len(vector))[:] += vector
 
 
 @lowers(add_rows, PointerType, Integer, Integer, IntegerLiteral, UniTuple)

@@ -1,4 +1,4 @@
-"""One register's worth of floats: loads, stores, arithmetic, comparisons and reductions.
+"""Vectors of floats: loads, stores, arithmetic, comparisons and reductions.
 
 Vectors take `+ - * /`, comparisons and `abs`, with scalars broadcast. Masks take `&` and `|`.
 """
@@ -65,6 +65,16 @@ def splat(like: Any, value: float) -> Vector:
 @lowers(splat, Type, Number, returns=vector_like)
 def _splat(code: Emitter, like: Value, value: Value) -> Value:
     return code.as_vector(value, code.types[1], code.result)
+
+
+def pinned(like: Any, constant: float) -> Vector:
+    """`splat` for a constant of an inner loop, which should be kept in a register."""
+    return splat(like, constant)
+
+
+@lowers(pinned, Type, Number, returns=vector_like)
+def _pinned(code: Emitter, like: Value, constant: Value) -> Value:
+    return code.as_vector(constant, code.types[1], code.result, pinned=True)
 
 
 def lane_numbers(like: Any) -> Vector:
@@ -136,7 +146,7 @@ def fma(a: Vector | float, b: Vector | float, c: Vector | float) -> Vector:
 @lowers(fma, Type, Type, Type, returns=first_vector)
 def _fma(code: Emitter, *args: Value) -> Value:
     # fmuladd, not fma: the latter becomes a library call per lane without FMA hardware.
-    return code.math("fmuladd", *code.vectors(*args))
+    return code.math("fmuladd", *code.vectors(*args, pinned=True))
 
 
 def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
@@ -147,7 +157,8 @@ def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
 @lowers(polynomial, VectorType, types.UniTuple, returns=first)
 def _polynomial(code: Emitter, x: Value, coefficients: Value) -> Value:
     *lower, total = (
-        code.as_vector(c, types.float64, code.result) for c in code.unpack(coefficients)
+        code.as_vector(c, types.float64, code.result, pinned=True)
+        for c in code.unpack(coefficients)
     )
     for coefficient in reversed(lower):
         total = code.math("fmuladd", total, x, coefficient)
@@ -193,11 +204,13 @@ def _first_lane(code: Emitter, vector: Value) -> Value:
 
 
 def _butterfly(code: Emitter, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    count = vector.type.count
+    count = vector.type.count // 2
+    halves = (code.shuffle(vector, vector, range(i, i + count)) for i in (0, count))
+    vector = combine(*halves)
     for level in reversed(range(count.bit_length() - 1)):
         partners = [lane ^ (1 << level) for lane in range(count)]
         vector = combine(vector, code.shuffle(vector, vector, partners))
-    return vector
+    return code.shuffle(vector, vector, range(2 * count))
 
 
 def sum_lanes(vector: Vector) -> Vector:
