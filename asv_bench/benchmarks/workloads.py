@@ -27,8 +27,11 @@ class Workload:
     def name(self):
         return f"{self.family} {self.case} {self.dtype}"
 
+    def arguments(self):
+        return _arguments(self.make)
+
     def prepare(self, contender):
-        return self.contenders[contender](*_arguments(self.make))
+        return self.contenders[contender](*self.arguments())
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,0 +1,113 @@
+"""Whole fits, beside SciPy's L-BFGS-B on the naive NumPy gradient. The data needs no download."""
+
+import contextlib
+import functools
+import time
+
+import numpy as np
+
+from .contenders import NAIVE, OURS, ours
+from .workloads import labels, normal
+
+
+def _digits():
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
+
+
+def _dense():
+    X = normal((10_000, 200), "f32").cumsum(axis=1) / 10  # neighbours are correlated, as pixels are
+    return X, (X[:, ::20] + np.random.default_rng(1).gumbel(size=(len(X), 10))).argmax(axis=1)
+
+
+def _sparse():
+    import scipy.sparse
+
+    n, d, per_row = 30_000, 10_000, 10
+    columns = (d ** np.random.default_rng(0).random(n * per_row)).astype(np.int32)  # Zipf's law
+    X = scipy.sparse.csr_array(
+        (np.full(n * per_row, 0.3), columns, np.arange(n + 1) * per_row), (n, d)
+    )
+    return X, (X @ normal((d, 20), "f64") * 3 + np.eye(20)[labels(n, 20)]).argmax(axis=1)
+
+
+FITS = {
+    "digits": (_digits, 0),
+    "digits, L1": (_digits, 1),
+    "dense": (_dense, 0),
+    "sparse": (_sparse, 0),
+    "sparse, L1": (_sparse, 1),
+}
+
+
+def _naive_fit(X, y):
+    """At most 200 iterations, which on the dense problems ends short of the optimum."""
+    from scipy.optimize import minimize
+
+    shape, rows = (X.shape[1] + 1, y.max() + 1), np.arange(len(y))
+
+    def objective(flat):
+        theta = flat.reshape(shape)
+        log_p = ours("reference.log_softmax")(X @ theta[:-1] + theta[-1], 1)
+        residuals = np.exp(log_p)
+        residuals[rows, y] -= 1
+        gradient = np.vstack([X.T @ residuals + theta[:-1], residuals.sum(0)])
+        return ((theta[:-1] ** 2).sum() / 2 - log_p[rows, y].sum()) / len(
+            y
+        ), gradient.ravel() / len(y)
+
+    return minimize(
+        objective, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options={"maxiter": 200}
+    ).fun
+
+
+def prepare(problem, contender):
+    """A call that fits, and returns the objective that it reached."""
+    make, l1_ratio = FITS[problem]
+    if contender == OURS:
+        fit, data = ours("fit"), make()
+        return lambda: fit(*data, l1_ratio=l1_ratio).history[-1]
+    if l1_ratio:
+        raise NotImplementedError("L-BFGS-B cannot take an L1 penalty")
+    return functools.partial(_naive_fit, *make())
+
+
+class Fit:
+    params, param_names = (list(FITS), [OURS, NAIVE]), ("problem", "contender")
+    rounds, number, repeat, warmup_time = 2, 1, (2, 5, 2), 0
+
+    def setup_cache(self):
+        """Each fit's time and objective. This also compiles, ahead of the other benchmarks."""
+        figures = {}
+        for key in [(problem, contender) for problem in FITS for contender in (OURS, NAIVE)]:
+            with contextlib.suppress(NotImplementedError):
+                call = prepare(*key)
+                if key[1] == OURS:
+                    call()
+                start, objective = time.perf_counter(), call()
+                figures[key] = time.perf_counter() - start, objective
+        return figures
+
+    def setup(self, figures, problem, contender=NAIVE):
+        if (problem, contender) not in figures or (problem, OURS) not in figures:
+            raise NotImplementedError
+        self.call = prepare(problem, contender)
+        if contender == OURS:
+            self.call()  # loads the kernels
+
+    def time_fit(self, figures, problem, contender):
+        self.call()
+
+    def peakmem_fit(self, figures, problem, contender):
+        self.call()
+
+    def track_objective(self, figures, problem, contender):
+        return figures[problem, contender][1]
+
+    def track_speedup(self, figures, problem):
+        return figures[problem, NAIVE][0] / figures[problem, OURS][0]
+
+    track_objective.unit = "objective"
+    track_speedup.params, track_speedup.param_names = params[:1], param_names[:1]
+    track_speedup.unit = "times naive NumPy"

@@ -1,0 +1,36 @@
+"""The forward pass of a hidden Markov model, with fs.logsumexp inside @njit."""
+
+import numpy as np
+from numba import njit, prange
+
+import fastsoftmax as fs
+
+
+@njit
+def log_likelihood(log_start, log_transition, log_emission, symbols):
+    alpha = log_start + log_emission[symbols[0]]
+    paths = np.empty_like(log_transition)
+    for symbol in symbols[1:]:
+        for i, j in np.ndindex(paths.shape):
+            paths[i, j] = alpha[i] + log_transition[i, j] + log_emission[symbol, j]
+        fs.logsumexp(paths, axis=0, out=alpha)
+    return fs.logsumexp(alpha)
+
+
+@njit(parallel=True)
+def log_likelihoods(log_start, log_transition, log_emission, sequences):
+    results = np.empty(len(sequences))
+    for i in prange(len(sequences)):
+        results[i] = log_likelihood(log_start, log_transition, log_emission, sequences[i])
+    return results
+
+
+rng = np.random.default_rng(0)
+n_states, n_symbols, length = 20, 2, 10
+log_start = fs.log_softmax(rng.normal(size=n_states))
+log_transition = fs.log_softmax(rng.normal(size=(n_states, n_states)), axis=1)
+log_emission = fs.log_softmax(rng.normal(size=(n_symbols, n_states)), axis=0)
+
+every_sequence = np.array(list(np.ndindex((n_symbols,) * length)))
+results = log_likelihoods(log_start, log_transition, log_emission, every_sequence)
+print(f"total probability of all {len(results)} sequences: {np.exp(results).sum():.9f}")
