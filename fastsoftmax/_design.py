@@ -1,6 +1,7 @@
 """The design matrix `X`, dense or CSR, behind one small interface."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +12,8 @@ from . import _tuning
 from . import _validation as check
 from ._frames import column_names, frame_to_array, is_frame
 from ._kernels import csr, dense
-from ._kernels.blocks import aligned_zeros, corner, matrix
+from ._kernels.blocks import aligned_empty, aligned_zeros, corner, matrix
 from ._kernels.samples import CURVATURE, Outcomes, Sizes
-from ._simd.target import CACHE_LINE
 from ._threads import count_shares
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -51,6 +51,20 @@ class Design(ABC):
     is_sparse: bool
     feature_names: list[str] | None = None
     first_row = 0
+
+    def __init__(self) -> None:
+        self._idle: list[NDArray] = []  # workspaces; each concurrent call holds its own
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_idle": []}
+
+    def _workspace(self, size: int) -> NDArray:
+        """At least that many bytes, from a cache line on. Hand it back to `_idle` after use."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            return aligned_empty(size)
+        return workspace if len(workspace) >= size else aligned_empty(size)
 
     @abstractmethod
     def accumulate(
@@ -97,10 +111,7 @@ class Dense(Design):
 
     def __init__(self, array: NDArray) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
-        self._idle: list[NDArray] = []  # workspaces; each concurrent call holds its own
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_idle": []}
+        super().__init__()
 
     def _prepare(self, task: int, model: Linear) -> tuple[int, Sizes, dense.Layout, NDArray]:
         (n, d), n_classes = self.shape, len(model.coef)
@@ -110,17 +121,7 @@ class Dense(Design):
         )
         n_shares = count_shares(work, n // _tuning.SAMPLES_PER_SHARE)
         sizes, layout = dense.plan(task, n, d, n_classes, model.dtype.itemsize)
-        size = n_shares * layout.size + CACHE_LINE
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = np.empty(size, np.uint8)
-        return (
-            n_shares,
-            sizes,
-            layout,
-            workspace if len(workspace) >= size else np.empty(size, np.uint8),
-        )
+        return n_shares, sizes, layout, self._workspace(n_shares * layout.size)
 
     def _pack(self, model: Linear, direction: Linear | None = None) -> tuple[dense.Linear, object]:
         """The model as the kernels take it, and the arrays that must outlive their call."""
@@ -217,6 +218,7 @@ class Sparse(Design):
     is_sparse = True
 
     def __init__(self, X: Any) -> None:
+        super().__init__()
         X = X.tocsr()
         self.shape, self.data = X.shape, check.real_array(X.data, "X")
         self.dtype = self.data.dtype
@@ -224,7 +226,7 @@ class Sparse(Design):
 
     def _prepare(self, model: Linear, partial_size: int) -> tuple[int, Sizes, csr.Csr, NDArray]:
         n_classes, count = len(model.coef), int(self.indptr[-1] - self.indptr[0]) + self.shape[0]
-        # Every thread clears and hands in sums of its own, so it needs enough non-zeros to pay for them.
+        # Each thread clears and hands in sums of its own, which its non-zeros have to pay for.
         n_shares = count_shares(
             count * n_classes / 2, min(self.shape[0], count // max(partial_size, 1))
         )
@@ -244,15 +246,18 @@ class Sparse(Design):
         models = [model, direction] if direction else [model]
         coefs = [np.ascontiguousarray(one.coef.T, FLOAT64) for one in models]
         intercept = np.concatenate([one.intercept for one in models], dtype=FLOAT64)
-        sums = np.empty((n_shares, 2 if task == CURVATURE else 1, *coefs[0].shape))
-        totals = np.zeros((n_shares, sizes.n_classes + 1))
+        (n_features, n_classes), n_powers = coefs[0].shape, 2 if task == CURVATURE else 1
+        shape = n_shares, n_powers, n_features, csr.class_step(n_classes)
+        workspace = self._workspace(8 * math.prod(shape))
+        sums, totals = np.ndarray(shape, FLOAT64, workspace), np.zeros((n_shares, n_classes + 1))
         addresses = coefs[0].ctypes.data, coefs[-1].ctypes.data, intercept.ctypes.data
         csr.accumulate(n_shares, task, sizes, arrays, outcomes, *addresses, scratch, sums, totals)
-        total, by_class = sums.sum(axis=0), totals.sum(axis=0)
-        if l2:
-            total[0] += l2 * coefs[-1]
-            by_class[-1] += l2 / 2 * np.einsum("jk,jk->", coefs[0], coefs[0])
-        return Sums(float(by_class[-1]), np.hstack(total).T, by_class[:-1])
+        by_feature, squares = np.empty((n_features, n_powers, n_classes)), np.empty(n_shares)
+        csr.collect(n_shares, sums, addresses[1], l2, by_feature, squares)
+        self._idle.append(workspace)
+        by_class = totals.sum(axis=0)
+        loss = float(by_class[-1] + (l2 / 2 * squares.sum() if l2 else 0))
+        return Sums(loss, by_feature.reshape(n_features, n_powers * n_classes).T, by_class[:-1])
 
     def predict(self, task: int, model: Linear, out: NDArray) -> bool:
         n_shares, sizes, arrays, scratch = self._prepare(model, 0)

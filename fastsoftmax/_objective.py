@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from . import _tuning
 from . import _validation as check
 from ._design import FLOAT64, Dense, Linear, Sums, as_design, working_dtype
-from ._kernels.samples import GRADIENT, HESSIAN_PRODUCT
+from ._kernels import one_call
+from ._kernels.blocks import ABSENT, matrix
+from ._kernels.embedded import total_weight
+from ._kernels.samples import GRADIENT, HESSIAN_PRODUCT, Outcomes
 from ._output import deliver, destination
 from ._samples import AnySamples, Samples, count_classes
+from ._simd.convert import KINDS
 
 
 class LossGrad(NamedTuple):
@@ -66,17 +71,17 @@ def loss_grad(
         raise ValueError(f"coef must have shape (classes, features), but has shape {coef.shape}")
     offsets = np.zeros(len(coef)) if intercept is None else check.real_array(intercept, "intercept")
     check.check_shape(offsets, (len(coef),), "intercept", "one for each row of coef")
+    if sample_weight is grad_X is None and type(X) is type(y) is np.ndarray:
+        result = _in_one_call(X, y, coef, None if intercept is None else offsets, l2, reduction)
+        if result is not None:
+            return result
     samples = _as_samples(X, y, sample_weight, len(coef))
-    check.check_shape(
-        coef, (len(coef), samples.shape[1]), "coef", "one column for each column of X"
-    )
+    shape = len(coef), samples.shape[1]
+    check.check_shape(coef, shape, "coef", "one column for each column of X")
 
-    dtype = working_dtype(samples.dtype) if coef.dtype.type is np.float32 else FLOAT64
-    model, total = (
-        Linear(coef, offsets, dtype),
-        samples.total_weight() if reduction == "mean" else 1.0,
-    )
-    scale = 1 / total if total else 0.0
+    dtype = gradient_dtype(samples.dtype, coef.dtype)
+    total = samples.total_weight() if reduction == "mean" else 1.0
+    model, scale = Linear(coef, offsets, dtype), 1 / total if total else 0.0
     if grad_X is None:
         sums = samples.accumulate(GRADIENT, model, scale, l2=l2)
     else:
@@ -88,6 +93,63 @@ def loss_grad(
     return LossGrad(
         sums.loss if total else math.nan, sums.by_feature.astype(dtype, copy=False), grad_intercept
     )
+
+
+def gradient_dtype(of_X: np.dtype, of_coef: np.dtype) -> np.dtype:
+    return working_dtype(of_X) if of_coef.type is np.float32 else FLOAT64
+
+
+def _in_one_call(
+    X: NDArray, y: Any, coef: NDArray, intercept: NDArray | None, l2: float, reduction: str
+) -> LossGrad | None:
+    """The result for small arrays and integer labels. None for all else, bad input included."""
+    n_classes, n_features = coef.shape
+    if (
+        y.ndim != 1
+        or X.shape != (len(y), n_features)
+        or y.dtype.kind not in "iu"
+        or X.dtype not in KINDS
+    ):
+        return None
+    n_samples = len(y)
+    if (
+        n_samples <= _tuning.FEW_SAMPLES < n_classes
+        and n_features <= _tuning.FEW_FEATURES
+        and coef.size <= _tuning.CHUNK_ELEMENTS
+    ):
+        kernel = one_call.few_samples_loss_grad
+    elif (
+        max(n_samples, _tuning.FEW_SAMPLES) * (n_features + 1) * n_classes
+        < _tuning.SMALL_MULTIPLY_ADDS
+    ):
+        kernel = one_call.mean_loss_grad
+    else:
+        return None
+    outcomes, dtype = Outcomes(matrix(y), ABSENT, ABSENT, 1.0), gradient_dtype(X.dtype, coef.dtype)
+    total = total_weight(n_samples, n_classes, outcomes)
+    if total <= 0:
+        return None
+    grad_coef, sums, total = (
+        np.empty(coef.shape, dtype),
+        np.empty(n_classes),
+        total if reduction == "mean" else 1.0,
+    )
+    loss = float(
+        kernel(
+            n_samples,
+            matrix(X),
+            outcomes,
+            total,
+            matrix(coef),
+            matrix(intercept),
+            l2,
+            grad_coef,
+            sums,
+        )
+    )
+    if not (math.isfinite(loss) and np.isfinite(grad_coef[0]).all()):
+        return None
+    return LossGrad(loss, grad_coef, None if intercept is None else sums.astype(dtype))
 
 
 def _accumulate_with_grad_X(

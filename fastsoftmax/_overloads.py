@@ -10,7 +10,6 @@ from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
 from . import _losses, _objective, _special
-from ._design import FLOAT64, working_dtype
 from ._jit import OPTIONS
 from ._kernels import embedded
 from ._kernels.blocks import ABSENT, Matrix, flipped, matrix
@@ -18,12 +17,12 @@ from ._kernels.embedded import (
     keep_alive,
     may_overlap,
     mean_cross_entropy,
-    mean_loss_grad,
     total_weight,
 )
+from ._kernels.one_call import mean_loss_grad
 from ._kernels.samples import Outcomes
 from ._kernels.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
-from ._objective import LossGrad
+from ._objective import LossGrad, gradient_dtype
 from ._simd.convert import KINDS
 from ._simd.pointer import stack_scalar
 
@@ -267,7 +266,7 @@ def _loss_grad(X: Any, y: Any, coef: Any, intercept: Any = None, **options: Any)
         "loss_grad(X, y, coef, intercept), where X and coef are dense 2-D arrays, y is integer "
         "labels or a 2-D array of targets, and intercept is a 1-D array or None",
     )
-    dtype = (working_dtype(as_dtype(X.dtype)) if coef.dtype == types.float32 else FLOAT64).type
+    dtype = gradient_dtype(as_dtype(X.dtype), as_dtype(coef.dtype)).type
     grad_intercept = _helper(
         (lambda sums: None) if _is_absent(intercept) else (lambda sums: sums.astype(dtype))
     )
@@ -287,7 +286,15 @@ def _loss_grad(X: Any, y: Any, coef: Any, intercept: Any = None, **options: Any)
             np.empty(n_classes),
         )
         loss = mean_loss_grad(
-            len(X), matrix(X), outcomes, total, matrix(coef), matrix(intercept), grad_coef, sums
+            len(X),
+            matrix(X),
+            outcomes,
+            total,
+            matrix(coef),
+            matrix(intercept),
+            0.0,
+            grad_coef,
+            sums,
         )
         return LossGrad(loss, grad_coef, grad_intercept(sums))
 

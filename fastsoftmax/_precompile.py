@@ -31,7 +31,11 @@ def precompile() -> None:
             ):
                 softmax(x, axis)
             cross_entropy_grad(X, y)
-            loss_grad(X, y, X[:3])
+            for coef in (
+                X[:3, :2],
+                X[:, :4].reshape(-1, 1).repeat(2, axis=1),
+            ):  # few classes, then many
+                loss_grad(X[:, :2], y, coef)
             _fit(X, y, l1_ratio=0)
         _fit(wide[:, :2], y, l1_ratio=0.5)
         _fit(
@@ -43,7 +47,7 @@ def precompile() -> None:
 
 def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
     trainer = Trainer(X, y, l1_ratio, None, None, fit_intercept=True, tol=1e-3, max_iter=20)
-    trainer.fit(1.0, [])[0].predict(X)
+    trainer.fit(1.0, None)[0].predict(X)
 
 
 class _Identity:

@@ -53,7 +53,9 @@ def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, ou
         n_entries, kernel = x.shape[-1], rows.few_rows
         kept = x.shape[:-1] if operation == LOGSUMEXP else ()
         is_small &= size <= _tuning.FEW_ROWS * n_entries or n_entries > _tuning.SHORT_ROW
-    elif axis == 0 and is_small and (len(x) <= _tuning.FEW_ROWS or size >= len(x) * lanes(x) / 4):
+    elif (
+        axis == 0 and is_small and (len(x) <= _tuning.FEW_ENTRIES or size >= len(x) * lanes(x) / 4)
+    ):
         (n_entries, *kept), kernel = x.shape, rows.few_columns
     else:
         return None
@@ -79,7 +81,7 @@ def _reduce_rows(
     operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, coldness: np.floating
 ) -> bool:
     """Run direct rows through their own kernels, unless they are too long or too few to share."""
-    n_shares = count_shares(n_rows * n_entries, n_rows * n_entries)
+    n_shares = count_shares(n_rows * n_entries, n_rows * (1 + n_entries // _tuning.SPLIT_ROW))
     if n_rows < n_shares or n_entries * coldness.itemsize > _tuning.CACHED_ROW_BYTES:
         return False
     kernel = rows.short_rows if n_entries <= _tuning.SHORT_ROW else rows.long_rows

@@ -4,7 +4,8 @@ import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _solvers
 from . import _validation as check
 from ._model import Model
+from ._solvers.algebra import plus
 from ._solvers.problem import Point, Problem, Verdict
 from ._training_set import TrainingSet
 
@@ -98,7 +100,7 @@ def fit(
         progress,
         dtype,
     )
-    model, complaint = trainer.fit(C, [] if start is None else [start])
+    model, complaint = trainer.fit(C, trainer.read_start(start))
     if complaint:
         warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
     return model
@@ -132,29 +134,27 @@ def fit_path(X: Any, y: Any, Cs: Iterable[float], **fit_arguments: Any) -> list[
     del call.arguments["C"]
     start = call.arguments.pop("start")
     trainer, fitted = Trainer(**call.arguments), {}
+    guess, trail = trainer.read_start(start), deque[tuple[float, NDArray]](maxlen=2)
     for index in sorted(range(len(values)), key=values.__getitem__):
-        C, earlier = values[index], list(fitted.values())
-        starts = _guesses(earlier, C) if earlier else [] if start is None else [start]
-        fitted[index], complaint = trainer.fit(C, starts)
+        C = values[index]
+        guess = _extrapolate(trail, C, keep_signs=trainer.l1_ratio > 0) if trail else guess
+        fitted[index], complaint = trainer.fit(C, guess)
+        trail.append((C, trainer.theta))
         if complaint:
             warnings.warn(f"At C={C:g}: {complaint}", ConvergenceWarning, stacklevel=2)
     return [fitted[index] for index in range(len(values))]
 
 
-def _guesses(path: list[Model], C: float) -> list[Model]:
-    """The last model, and the line through the last two continued in `log C`."""
-    last = path[-1]
-    if len(path) == 1 or not path[-2].C < last.C < C < math.inf:
-        return [last]
-    before = path[-2]
-    reach = math.log(C / last.C) / math.log(last.C / before.C)
-    coef = last.coef + reach * (last.coef - before.coef)
-    if last.l1_ratio:
-        coef *= coef * last.coef > 0
-    return [
-        last,
-        Model(coef, last.intercept + reach * (last.intercept - before.intercept), last.classes),
-    ]
+def _extrapolate(trail: Sequence[tuple[float, NDArray]], C: float, keep_signs: bool) -> NDArray:
+    """Continue the line through the last two solutions in `log C`, by one such step at most."""
+    (before_C, before), (last_C, last) = trail[0], trail[-1]
+    if not before_C < last_C < C < math.inf:
+        return last
+    reach = min(1, math.log(C / last_C) / math.log(last_C / before_C))
+    guess = plus(last, reach, plus(last, -1, before))
+    if keep_signs:
+        guess[:-1] *= guess[:-1] * last[:-1] > 0
+    return guess
 
 
 def check_C(C: Any, name: str = "C") -> float:
@@ -192,13 +192,13 @@ class Trainer:
             dict(class_weight) if isinstance(class_weight, Mapping) else class_weight
         )
 
-    def fit(self, C: float, starts: list[Model]) -> tuple[Model, str | None]:
-        """The model, started from the best of `starts`, and what to warn of."""
-        problem, history = self.data.problem(C, self.l1_ratio), []
-        thetas = [self.data.cold_start(), *(self._read_start(problem, start) for start in starts)]
-        point = min(map(problem.at, thetas), key=lambda point: point.value)
+    def fit(self, C: float, guess: NDArray | None) -> tuple[Model, str | None]:
+        """The model and what to warn of. Its parameters are also left in `theta`."""
+        problem, history = self.data.problem(C, self.l1_ratio), list[float]()
+        point = None if guess is None else problem.at(self.data.balanced(problem, guess))
+        if point is None or not point.value <= self.data.cold_value():
+            point = problem.at(self.data.cold_start())
         iterations = _solvers.minimise(problem, point, self.tol)
-        del thetas
         with self._progress_bar(C) as bar:
             while True:
                 try:
@@ -218,7 +218,7 @@ class Trainer:
                     verdict = Verdict.STOPPED
                     break
         model = self._model(problem, point, history, C)
-        model.converged = verdict is Verdict.CONVERGED
+        model.converged, self.theta = verdict is Verdict.CONVERGED, point.theta
         return model, self._complaint(problem, verdict)
 
     def _progress_bar(self, C: float) -> Any:
@@ -228,7 +228,9 @@ class Trainer:
 
         return tqdm(desc=f"Fitting C={C:g}")
 
-    def _read_start(self, problem: Problem, start: Model) -> NDArray:
+    def read_start(self, start: Model | None) -> NDArray | None:
+        if start is None:
+            return None
         if not isinstance(start, Model):
             raise TypeError(f"start must be a Model, not {type(start).__name__}")
         start._check_shapes()
@@ -240,7 +242,7 @@ class Trainer:
             start._check_columns(self.data.feature_names, self.data.samples.shape[1])
         except ValueError as error:
             raise ValueError(f"start does not match X: {error}") from None
-        return self.data.to_theta(problem, np.asarray(start.coef), np.asarray(start.intercept))
+        return self.data.to_theta(np.asarray(start.coef), np.asarray(start.intercept))
 
     def _model(self, problem: Problem, point: Point, history: list[float], C: float) -> Model:
         data = self.data

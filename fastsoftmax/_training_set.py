@@ -103,35 +103,44 @@ class TrainingSet:
             theta[-1] = np.log(self.totals) - np.log(self.totals).mean()
         return theta
 
-    def to_theta(self, problem: Problem, coef: NDArray, intercept: NDArray) -> NDArray:
+    def cold_value(self) -> float:
+        """The objective at `cold_start`."""
+        intercept = self.cold_start()[-1]
+        return float(np.log(np.exp(intercept).sum()) - np.average(intercept, weights=self.totals))
+
+    def to_theta(self, coef: NDArray, intercept: NDArray) -> NDArray:
         theta = np.ascontiguousarray(
             np.vstack([coef.T, intercept * self.fit_intercept])[:, self.fitted], float
         )
         if self.centre is not None:
             theta[-1] += np.einsum("j,jk->k", self.centre, theta[:-1])
-        return self._balanced(problem, theta)
+        return theta
 
     def from_theta(self, problem: Problem, theta: NDArray) -> tuple[NDArray, NDArray]:
         """`coef` and `intercept`, for all the classes and the features as they were given."""
-        theta = self._balanced(problem, theta)
-        coef, intercept = np.zeros((len(self.classes), len(theta) - 1)), np.zeros(len(self.classes))
-        coef[self.fitted], intercept[self.fitted] = theta[:-1].T, theta[-1]
+        theta = self.balanced(problem, theta)
+        # The sparse kernels want it feature-major, and would otherwise copy it for each prediction.
+        coef, intercept = (
+            np.asarray(theta[:-1].T, order="F" if self.samples.is_sparse else "C"),
+            theta[-1],
+        )
         if self.centre is not None:
-            intercept -= np.einsum("kj,j->k", coef, self.centre)
+            intercept = intercept - np.einsum("kj,j->k", coef, self.centre)
         if not self.fitted.all():
             # The others' mean logit is a floor under their best one, whatever the sample.
-            coef[~self.fitted] = coef[self.fitted].mean(axis=0) if problem.l1 else 0
-            intercept[~self.fitted] = intercept[self.fitted].mean() - _ABSENT_LOG_ODDS
+            places = np.cumsum(self.fitted)[~self.fitted]
+            coef = np.insert(coef, places, coef.mean(axis=0) if problem.l1 else 0, axis=0)
+            intercept = np.insert(intercept, places, intercept.mean() - _ABSENT_LOG_ODDS)
         return coef, intercept - intercept.mean()
 
-    def _balanced(self, problem: Problem, theta: NDArray) -> NDArray:
+    def balanced(self, problem: Problem, theta: NDArray) -> NDArray:
         """Of the parameters that give the same probabilities, those whose rows sum to zero.
 
         An L1 penalty prefers others, except with two classes, where it is indifferent.
         """
         if len(self.classes) == 2:
             return np.outer((theta[:, 1] - theta[:, 0]) / 2, [-1, 1]) + 0.0
-        means = theta.mean(axis=1, keepdims=True)
-        if problem.l1:
-            means[:-1] = 0
-        return theta - means
+        balanced = theta.copy()
+        rows = balanced[-1:] if problem.l1 else balanced
+        rows -= rows.mean(axis=1, keepdims=True)
+        return balanced

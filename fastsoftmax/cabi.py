@@ -14,10 +14,10 @@ from ._kernels.blocks import ABSENT, Matrix
 from ._kernels.embedded import (
     may_overlap,
     mean_cross_entropy,
-    mean_loss_grad,
     reduce_contiguous,
     total_weight,
 )
+from ._kernels.one_call import mean_loss_grad
 from ._kernels.samples import Outcomes
 from ._kernels.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from ._simd.convert import SIZE_BITS, kind_of
@@ -149,7 +149,15 @@ def _loss_grad(real: Any) -> tuple[Implementation, str]:
             by_feature, by_class = np.empty((classes, features), real), np.empty(classes)
             model = _matrix(coef, ldcoef), _matrix(intercept, 0)
             loss[0] = mean_loss_grad(
-                rows, _matrix(x, ldx), outcomes, total, model[0], model[1], by_feature, by_class
+                rows,
+                _matrix(x, ldx),
+                outcomes,
+                total,
+                model[0],
+                model[1],
+                0.0,
+                by_feature,
+                by_class,
             )
         except Exception:  # compiled code cannot name MemoryError, and nothing else is raised
             return NO_MEMORY

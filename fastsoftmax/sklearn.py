@@ -67,7 +67,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to labels `y`, and return the estimator."""
         C = _trainer.check_C(self.C)
-        starts = [self._model()] if self.warm_start and hasattr(self, "coef_") else []
+        start = self._model() if self.warm_start and hasattr(self, "coef_") else None
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         trainer = _trainer.Trainer(
@@ -80,7 +80,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):
             self.tol,
             self.max_iter,
         )
-        model, complaint = trainer.fit(C, starts)
+        model, complaint = trainer.fit(C, trainer.read_start(start))
         if complaint:
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
         if hasattr(self, "feature_names_in_"):

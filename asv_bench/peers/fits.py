@@ -1,5 +1,6 @@
 """Whole fits beside scikit-learn, each time beside the gap to the optimum that it bought."""
 
+import functools
 import math
 import time
 import warnings
@@ -157,7 +158,7 @@ def to_the_optimum():
             y,
             0.349892807,
             25,
-            lambda *data: _best_solver(["newton-cg", "newton-cholesky", "lbfgs"], *data),
+            lambda *data: _best_solver(["newton-cg", "newton-cholesky", "sag"], *data),
         )
         accuracy, memory = (
             model.score(*fashion_mnist(dtype, "t10k")),
@@ -166,14 +167,12 @@ def to_the_optimum():
         notes.append(
             f"{name}: {model.n_iter} iterations, test accuracy {accuracy:.4f}, and {memory / 1e6:.0f} MB beyond `X` (target: 256)."
         )
-    if WORDNET.exists():
-        add(
-            "WordNet",
-            *wordnet(),
-            1.3219265017,
-            20,
-            lambda *data: _best_solver(["saga", "sag", "newton-cg", "lbfgs"], *data),
-        )
+    for name, solvers in {
+        "WordNet": ["sag", "saga"],
+        "WordNet, batch solver": ["newton-cg"],
+    }.items():
+        if WORDNET.exists():
+            add(name, *wordnet(), 1.3219265017, 20, functools.partial(_best_solver, solvers))
     for name, optimum in ("iris", 0.19257544402728), ("wine", 0.06223571989679), ("digits", None):
         X, y = small(name)
         optimum = optimum or logistic_regression(X, y, solver="newton-cholesky", tol=1e-12)[1]

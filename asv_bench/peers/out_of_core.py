@@ -107,7 +107,9 @@ def measure():
     from distributed import Client
 
     rows = _memory_map()
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    with Client(
+        n_workers=2, threads_per_worker=1, dashboard_address=None, direct_to_workers=True
+    ) as client:
         rows += _fashion_mnist(client) if FASHION_MNIST.exists() else []
         rows += _driver_memory() + _overheads()
     return table(["What", "Measured", "Target"], rows)

@@ -1,5 +1,6 @@
 """Moving a block of rows between the caller's array, of any dtype and layout, and scratch."""
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,16 +36,19 @@ def matrix(array: NDArray | None) -> Matrix:
     return Matrix(array.ctypes.data, KINDS[array.dtype], row_stride, array.strides[-1])
 
 
+def aligned_empty(size: int) -> NDArray:
+    """That many bytes, starting on a cache line."""
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size]
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray:
     """Zeros whose rows are padded to whole vectors, and start on a cache line."""
     itemsize = np.dtype(dtype).itemsize
-    *outer, width = shape
-    row_bytes = size = padded(width * itemsize, ROW_ALIGNMENT)
-    for length in outer:
-        size *= length
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    offset = -memory.ctypes.data % CACHE_LINE
-    return np.ndarray((*outer, row_bytes // itemsize), dtype, memory, offset)
+    shape = *shape[:-1], padded(shape[-1], ROW_ALIGNMENT // itemsize)
+    memory = aligned_empty(math.prod(shape) * itemsize)
+    memory.fill(0)
+    return np.ndarray(shape, dtype, memory)
 
 
 @inline

@@ -8,7 +8,7 @@ from math import sqrt
 
 from numpy.typing import NDArray
 
-from .._simd.pointer import pointer, lanes
+from .._simd.pointer import lanes, pointer
 from .._threads import Threaded, share_of
 from .._tuning import CHOLESKY_BLOCK
 from .products import add_multiple, add_product, clear, dot

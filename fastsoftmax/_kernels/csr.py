@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from .._jit import inline, routine
 from .._simd.convert import SIZE_BITS, read_scalar
-from .._simd.pointer import pointer, pointer_at, prefetch
-from .._simd.target import CACHE_LINE
+from .._simd.pointer import Pointer, pointer, pointer_at, prefetch, register_lanes, stack
+from .._simd.strip import along
+from .._simd.target import CACHE_LINE, REGISTER_BYTES
+from .._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
+from .._simd.vector import first_lane, fma, splat, sum_lanes
 from .._threads import Threaded, share_of
 from .._tuning import SAMPLE_BLOCK, SPARSE_PREFETCH
 from .blocks import Matrix, Rows, aligned, padded, rows_from, transpose
-from .products import add_multiple, clear
+from .products import clear
 from .samples import CURVATURE, HESSIAN_PRODUCT, Outcomes, Sizes, predictions, residuals
 
 
@@ -41,25 +44,40 @@ def index_at(array: Matrix, i: int) -> int:
 
 
 @inline
-def prefetch_row(address: int, row: int, n_classes: int) -> None:
-    for offset in range(0, 8 * n_classes + CACHE_LINE - 8, CACHE_LINE):
-        prefetch(address + 8 * row * n_classes + offset)
+def class_step(n_classes: int) -> int:
+    """The padded length of a row of classes. Whole registers avoid masked stores, which stall."""
+    return padded(n_classes, REGISTER_BYTES // 8)
 
 
-@inline
 def scratch_size(n_classes: int) -> int:
     """Elements for a block's logits, class-major and sample-major, and room to align them."""
-    line = CACHE_LINE // 8
-    return SAMPLE_BLOCK * (3 * n_classes + padded(n_classes, line)) + line
+    return SAMPLE_BLOCK * (3 * n_classes + class_step(n_classes)) + CACHE_LINE
 
 
 @inline
 def carve(memory: NDArray, n_classes: int) -> tuple[Rows, Rows]:
     start = aligned(float64(0), memory)
-    return (start, SAMPLE_BLOCK), (
-        start + 3 * n_classes * SAMPLE_BLOCK,
-        padded(n_classes, CACHE_LINE // 8),
-    )
+    by_sample = start + 3 * n_classes * SAMPLE_BLOCK, class_step(n_classes)
+    return (start, SAMPLE_BLOCK), by_sample
+
+
+@inline
+def prefetch_feature(X: Csr, entry: int, address: int, step: int) -> None:
+    """Start loading the row that a coming entry will need."""
+    row = address + 8 * step * index_at(X.indices, entry)
+    for offset in range(0, 8 * step, CACHE_LINE):
+        prefetch(row + offset)
+
+
+@inline
+def add_to_padded(out: Pointer, factor: float, x: Pointer, n_classes: int) -> None:
+    """`out += factor * x`, for an `out` of `class_step` elements."""
+    cell, width = stack(out, 1), register_lanes(out)
+    cell[0] = factor
+    factors = splat_each((cell,), 0)
+    for k in range(0, n_classes, width):
+        terms = load_first_of_each((x,), k, min(width, n_classes - k))
+        store_rows(out + k, 0, 1, width, add_products(load_each((out,), k), factors, terms))
 
 
 @routine
@@ -72,10 +90,9 @@ def block_logits(
     for i in range(count):
         z = rows_from(by_sample, i)[0]
         for entry in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_row(coef, index_at(X.indices, min(entry + SPARSE_PREFETCH, last)), n_classes)
-            add_multiple(
-                z, value_at(X.data, entry), rows + index_at(X.indices, entry) * n_classes, n_classes
-            )
+            prefetch_feature(X, min(entry + SPARSE_PREFETCH, last), coef, n_classes)
+            feature = rows + index_at(X.indices, entry) * n_classes
+            add_to_padded(z, value_at(X.data, entry), feature, n_classes)
     transpose(by_sample, count, n_classes, out)
 
 
@@ -85,17 +102,13 @@ def add_block_sums(
 ) -> None:
     """`sums += X[start : start + count].T @ residuals`, or the same with the entries squared."""
     rows, last = pointer_at(float64(0), sums), index_at(X.indptr, start + count) - 1
+    step = class_step(n_classes)
     for i in range(count):
         residual = rows_from(by_sample, i)[0]
         for entry in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_row(sums, index_at(X.indices, min(entry + SPARSE_PREFETCH, last)), n_classes)
-            x = value_at(X.data, entry)
-            add_multiple(
-                rows + index_at(X.indices, entry) * n_classes,
-                x * x if squared else x,
-                residual,
-                n_classes,
-            )
+            prefetch_feature(X, min(entry + SPARSE_PREFETCH, last), sums, step)
+            x, feature = value_at(X.data, entry), rows + index_at(X.indices, entry) * step
+            add_to_padded(feature, x * x if squared else x, residual, n_classes)
 
 
 @Threaded
@@ -114,7 +127,7 @@ def accumulate(
     totals: NDArray,
 ) -> None:
     """`sums[share, 0] = X.T @ residuals` over a share of the samples; for CURVATURE, `X**2` too."""
-    n_classes = sizes.n_classes
+    n_classes, intercepts = sizes.n_classes, pointer_at(float64(0), intercept)
     logits, by_sample = carve(memory[share], n_classes)
     clear(pointer(sums[share]), sums[share].size)
     first, stop = share_of(sizes.n_samples, share, n_shares)
@@ -122,30 +135,33 @@ def accumulate(
         count = min(SAMPLE_BLOCK, stop - start)
         block_logits(X, start, count, coef, n_classes, by_sample, logits)
         if task == HESSIAN_PRODUCT:
-            block_logits(
-                X, start, count, direction, n_classes, by_sample, rows_from(logits, n_classes)
-            )
-        residuals(
-            task,
-            sizes,
-            outcomes,
-            start,
-            count,
-            logits,
-            pointer_at(float64(0), intercept),
-            pointer(totals[share]),
-        )
+            below = rows_from(logits, n_classes)
+            block_logits(X, start, count, direction, n_classes, by_sample, below)
+        residuals(task, sizes, outcomes, start, count, logits, intercepts, pointer(totals[share]))
         transpose(logits, n_classes, count, by_sample)
         for power in range(2 if task == CURVATURE else 1):
-            add_block_sums(
-                X,
-                start,
-                count,
-                by_sample,
-                n_classes,
-                power == 1,
-                intp(sums[share, power].ctypes.data),
-            )
+            address = intp(sums[share, power].ctypes.data)
+            add_block_sums(X, start, count, by_sample, n_classes, power == 1, address)
+
+
+@Threaded
+def collect(
+    share: int, n_shares: int, sums: NDArray, coef: int, l2: float, out: NDArray, squares: NDArray
+) -> None:
+    """`out[j, power] = sums[:, power, j].sum(0) + l2 * coef[j]`, and the sum of `coef**2`."""
+    n_features, n_powers, n_classes = out.shape
+    total = splat(out, 0.0)
+    first, stop = share_of(n_features, share, n_shares)
+    for j in range(first, stop):
+        weights = along(pointer_at(out, coef) + j * n_classes, n_classes, 0.0)
+        for power in range(n_powers):
+            result = along(pointer(out[j, power]), n_classes, 0.0)
+            for k in range(len(result)):
+                total, value = fma(weights[k], weights[k], total), weights[k] * l2
+                for part in range(len(sums)):
+                    value = value + along(pointer(sums[part, power, j]), n_classes, 0.0)[k]
+                result[k] = value
+    squares[share] = first_lane(sum_lanes(total))
 
 
 @Threaded

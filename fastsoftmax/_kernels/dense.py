@@ -79,7 +79,7 @@ def plan(
 
 @inline
 def part(like: Any, workspace: int, layout: Layout, share: int, offset: int) -> Pointer:
-    return pointer_at(like, padded(workspace, CACHE_LINE) + share * layout.size + offset)
+    return pointer_at(like, workspace + share * layout.size + offset)
 
 
 @routine

@@ -1,32 +1,30 @@
 """Serial entry points for compiled callers: `@njit` functions and C.
 
-They take matrices of the working dtype with any strides, and only `loss_grad` allocates.
+They take matrices of the working dtype with any strides, and allocate nothing.
 """
 
 from math import inf, nan
 from typing import Any
 
-import numpy as np
-from numpy import float64, intp
+from numpy import float64
 from numpy.typing import NDArray
 
-from .._jit import allocating_kernel, inline, kernel, routine
-from .._simd.convert import SIZE_BITS, kind_of, read_scalar
-from .._simd.pointer import lanes, pointer_at, stack
+from .._jit import inline, kernel, routine
+from .._simd.convert import SIZE_BITS, read_scalar
+from .._simd.pointer import pointer_at, stack
 from .._simd.strip import Strip, along, moved, scattered
-from .._simd.target import CACHE_LINE, VECTOR_BYTES
+from .._simd.target import VECTOR_BYTES
 from .._simd.vector import first_lane, load, maximum, splat, store
-from . import dense, streaming
-from .blocks import ABSENT, Matrix, aligned, direct_rows, flipped, is_direct, padded, read_block
+from . import streaming
+from .blocks import Matrix, direct_rows, flipped, is_direct
 from .cross_entropy import cross_entropy, label_along
 from .rows import along_columns, along_rows, each_row
-from .samples import GRADIENT, Outcomes
+from .samples import Outcomes
 from .softmax import LOGSUMEXP, find_max
 
 BAD_LABEL, BAD_WEIGHT = -1.0, -2.0  # what `total_weight` gives instead of a total
 NEVER = 1 << 62  # a period that no stride is a multiple of
 STATISTICS_SIZE = streaming.N_STATISTICS * VECTOR_BYTES // 4
-accumulate = dense.accumulate.serial
 
 
 @inline
@@ -216,48 +214,6 @@ def mean_cross_entropy(
             outcomes,
             with_grad,
         )
-    return loss if total > 0 else nan
-
-
-@allocating_kernel
-def mean_loss_grad(
-    n_samples: int,
-    X: Matrix,
-    outcomes: Outcomes,
-    total: float,
-    coef: Matrix,
-    intercept: Matrix,
-    grad_coef: NDArray,
-    grad_intercept: NDArray,
-) -> float:
-    """Fill the contiguous `grad_coef` and the float64 `grad_intercept`. `intercept` may be absent."""
-    (n_classes, n_features), itemsize = grad_coef.shape, grad_coef.itemsize
-    like, task = grad_coef.dtype.type(0), intp(GRADIENT)
-    sizes, layout = dense.plan(task, n_samples, n_features, n_classes, itemsize)
-    model_bytes = (n_classes * layout.feature_step + padded(n_classes, lanes(like))) * itemsize
-    memory = np.zeros(model_bytes + layout.size + 2 * CACHE_LINE, np.uint8)
-    start, address = aligned(like, memory), padded(intp(memory.ctypes.data), CACHE_LINE)
-    read_block(coef, n_classes, n_features, (start, layout.feature_step))
-    if intercept.address:
-        read_block(intercept, 1, n_classes, (start + n_classes * layout.feature_step, 0))
-    packed = Matrix(address, kind_of(like), layout.feature_step * itemsize, itemsize)
-    model = dense.Linear(packed, address + n_classes * packed.row_stride, 0)
-    workspace = address + model_bytes
-    accumulate(
-        intp(0),
-        intp(1),
-        task,
-        sizes,
-        X,
-        scaled(outcomes, total),
-        model,
-        ABSENT,
-        layout,
-        workspace,
-        like,
-    )
-    loss = dense.collect(intp(1), sizes, packed, 0.0, layout, workspace, grad_coef, grad_intercept)
-    keep_alive(memory)
     return loss if total > 0 else nan
 
 

@@ -18,9 +18,10 @@ from .preconditioner import Inverse
 from .problem import Iterations, Point, Problem, Verdict
 from .stopping import Judge, has_separated
 
-FIRST_INTERVAL, LONGEST_INTERVAL = 4, 20  # iterations between chances to rebuild the preconditioner
+FIRST_INTERVAL, LONGEST_INTERVAL = 3, 25  # iterations between chances to rebuild the preconditioner
 SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
 FULL_CAUTION_GAP = 900  # in units of one sample's loss
+WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
 SETTLING_WINDOW = 3  # iterations at least, over which the objective must have stopped falling
 NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
 
@@ -62,7 +63,8 @@ class Curvature:
             maxlen=min(max(memory, _tuning.LBFGS_LEAST_MEMORY), _tuning.LBFGS_MEMORY)
         )
         self.problem = problem
-        self._build(point, self._ridge(gap=point.value))
+        is_warm = point.theta[:-1].any()
+        self._build(point, self._ridge(gap=point.value * (WARM_GAP if is_warm else 1)))
         self.due = self._interval(0)
 
     def _ridge(self, gap: float) -> NDArray:
@@ -81,9 +83,8 @@ class Curvature:
         self.ridge, self.value = ridge, point.value
 
     def _interval(self, iteration: int) -> float:
-        return max(
-            min(max(iteration, FIRST_INTERVAL), LONGEST_INTERVAL), self.preconditioner.cost / 4
-        )
+        usual = min(max(2 * iteration, FIRST_INTERVAL), LONGEST_INTERVAL)
+        return max(usual, self.preconditioner.cost / 4)
 
     def refresh(self, point: Point, iteration: int, gap: float, now: bool = False) -> None:
         if now or iteration >= self.due:

@@ -1,0 +1,105 @@
+"""A whole serial `loss_grad` in one compiled call, for small inputs and compiled callers.
+
+Both kernels fill the contiguous `grad_coef` and the float64 `grad_intercept`, and return the loss
+divided by `total`. The `intercept` may be absent.
+"""
+
+from math import inf, nan
+
+import numpy as np
+from numpy import float64, intp
+from numpy.typing import NDArray
+
+from .._jit import allocating_kernel
+from .._simd.convert import kind_of
+from .._simd.pointer import lanes, pointer
+from .._simd.strip import along
+from .._simd.target import CACHE_LINE
+from . import dense
+from .blocks import ABSENT, Matrix, aligned, flipped, padded, read_block, rows_from, transpose
+from .embedded import keep_alive, scaled, sum_losses
+from .products import add_multiple, add_product, dot
+from .samples import GRADIENT, Outcomes
+
+accumulate = dense.accumulate.serial
+
+
+@allocating_kernel
+def mean_loss_grad(
+    n_samples: int,
+    X: Matrix,
+    outcomes: Outcomes,
+    total: float,
+    coef: Matrix,
+    intercept: Matrix,
+    l2: float,
+    grad_coef: NDArray,
+    grad_intercept: NDArray,
+) -> float:
+    """The usual dense kernel, with its own workspace."""
+    (n_classes, n_features), itemsize = grad_coef.shape, grad_coef.itemsize
+    like, task, one_share = grad_coef.dtype.type(0), intp(GRADIENT), intp(1)
+    sizes, layout = dense.plan(task, n_samples, n_features, n_classes, itemsize)
+    step = layout.feature_step
+    model_bytes = padded(n_classes * (step + 1) * itemsize, CACHE_LINE)
+    memory = np.zeros(model_bytes + layout.size + CACHE_LINE, np.uint8)
+    start, address = aligned(like, memory), padded(intp(memory.ctypes.data), CACHE_LINE)
+    read_block(coef, n_classes, n_features, (start, step))
+    if intercept.address:
+        read_block(intercept, 1, n_classes, (start + n_classes * step, 0))
+    packed, workspace = (
+        Matrix(address, kind_of(like), step * itemsize, itemsize),
+        address + model_bytes,
+    )
+    model, weighted = (
+        dense.Linear(packed, address + n_classes * packed.row_stride, 0),
+        scaled(outcomes, total),
+    )
+    accumulate(intp(0), one_share, task, sizes, X, weighted, model, ABSENT, layout, workspace, like)
+    loss = dense.collect(one_share, sizes, packed, l2, layout, workspace, grad_coef, grad_intercept)
+    keep_alive(memory)
+    return loss if total > 0 else nan
+
+
+@allocating_kernel
+def few_samples_loss_grad(
+    n_samples: int,
+    X: Matrix,
+    outcomes: Outcomes,
+    total: float,
+    coef: Matrix,
+    intercept: Matrix,
+    l2: float,
+    grad_coef: NDArray,
+    grad_intercept: NDArray,
+) -> float:
+    """For labels, and samples too few to fill a vector: the lanes run along the classes instead."""
+    n_classes, n_features = grad_coef.shape
+    size, step = n_features + 1, padded(n_classes, lanes(grad_coef))  # the intercept is a feature
+    memory = np.zeros(
+        (2 * size + n_samples) * step + n_samples * size + CACHE_LINE, grad_coef.dtype
+    )
+    theta = aligned(grad_coef, memory), step
+    grad, logits = rows_from(theta, size), rows_from(theta, 2 * size)
+    x = rows_from(logits, n_samples)[0], size
+    read_block(flipped(coef), n_features, n_classes, theta)
+    if intercept.address:
+        read_block(intercept, 1, n_classes, rows_from(theta, n_features))
+    read_block(X, n_samples, n_features, x)
+    for i in range(n_samples):
+        x[0][i * size + n_features] = 1.0
+
+    add_product(logits, x, 1, theta, n_samples, n_classes, size, X.address, 0)
+    z = along(logits[0], n_classes, -inf)
+    loss = sum_losses(n_samples, z, z, z, (step, step, step), scaled(outcomes, total), True)
+    add_product(grad, (x[0], 1), size, logits, size, n_classes, n_samples, X.address, 0)
+
+    for j in range(n_features if l2 else 0):
+        weights = rows_from(theta, j)[0]
+        add_multiple(rows_from(grad, j)[0], l2, weights, n_classes)
+        loss += 0.5 * l2 * float64(dot(weights, weights, n_classes))
+    transpose(grad, n_features, n_classes, (pointer(grad_coef), n_features))
+    for k in range(n_classes):
+        grad_intercept[k] = grad[0][n_features * step + k]
+    keep_alive(memory)
+    return loss
