@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numba
 from numba.core import config, serialize
 from numba.core.caching import NullCache
@@ -51,7 +50,7 @@ class KernelCache(NullCache):
         self.name = f"{function.__module__}.{function.__qualname__}"
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
-        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        versions = sys.implementation.cache_tag, numba.__version__
         options = config.OPT, config.BOUNDSCHECK, config.DEBUGINFO_DEFAULT
         build = repr((str(signature), codegen.magic_tuple(), versions, options))
         return f"{self.name}-{_digest(build.encode())}-{_source_digest()}.kernel"

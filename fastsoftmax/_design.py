@@ -75,7 +75,7 @@ class Design(ABC):
         direction: Linear | None = None,
         l2: float = 0.0,
     ) -> Sums:
-        """One fused pass. `l2` adds the penalty's share: on `direction` if given, else on `model`."""
+        """One fused pass. `l2` penalises `direction` if that is given, else `model`."""
 
     @abstractmethod
     def predict(self, task: int, model: Linear, out: NDArray) -> bool:
@@ -270,10 +270,8 @@ class Sparse(Design):
 
     def slice(self, rows: slice) -> Self:
         part = copy.copy(self)
-        part.indptr, part.first_row = (
-            self.indptr[rows.start : rows.stop + 1],
-            self.first_row + rows.start,
-        )
+        part.indptr = self.indptr[rows.start : rows.stop + 1]
+        part.first_row = self.first_row + rows.start
         part.shape = len(part.indptr) - 1, self.shape[1]
         return part
 

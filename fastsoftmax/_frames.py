@@ -43,6 +43,7 @@ def _numbers(column: NDArray, name: str, first_row: int) -> NDArray:
             )
         if column.dtype.kind != "O" or isinstance(item, str) or not hasattr(item, "__float__"):
             raise TypeError(
-                f"column {name!r} of X is not numeric (row {row} holds {item!r}): encode it as numbers or drop it"
+                f"column {name!r} of X is not numeric (row {row} holds {item!r}): "
+                "encode it as numbers or drop it"
             )
     return column.astype(np.float64)

@@ -29,14 +29,14 @@ def _widened(kind: Any) -> Any:
     return types.unliteral(kind)
 
 
-class _Step(CPUDispatcher):
-    """Compiles once for `int`, where Numba would compile again for each constant passed."""
+class _Dispatcher(CPUDispatcher):
+    """What `@njit` makes, except that it does not compile again for each constant passed to it."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(_widened, args)), kws)
 
 
-_steps: list[_Step] = []  # Numba's types refer to them only weakly
+_steps: list[_Dispatcher] = []  # Numba's types refer to them only weakly
 
 
 def _register(function: Function, forceinline: bool) -> Function:
@@ -45,7 +45,7 @@ def _register(function: Function, forceinline: bool) -> Function:
     `register_jitable` does the same, but compiles it again for each set of its callers' options.
     """
     options = {**_SERIAL, "nopython": True, "no_cpython_wrapper": True, "forceinline": forceinline}
-    _steps.append(_Step(function, targetoptions=options))
+    _steps.append(_Dispatcher(function, targetoptions=options))
     infer_global(function, types.Dispatcher(_steps[-1]))
     return function
 
@@ -85,7 +85,7 @@ def _entry_point(function: Function, options: dict[str, Any]) -> Function:
 
         return cast(Function, as_quiet_as_compiled)
 
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher = _Dispatcher(function, targetoptions={**options, "nopython": True, "nogil": True})
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 

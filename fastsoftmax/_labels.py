@@ -67,7 +67,8 @@ def encode(y: NDArray, classes: NDArray, first_row: int = 0) -> NDArray:
         if unknown.any():
             row = rows.start + unknown.argmax()
             raise ValueError(
-                f"y[{first_row + row}] is {y[row]}, which is not one of the classes {classes.tolist()}"
+                f"y[{first_row + row}] is {y[row]}, which is not one of the classes "
+                f"{classes.tolist()}"
             )
     return codes
 
@@ -89,7 +90,7 @@ def class_weights(class_weight: Any, classes: NDArray, totals: NDArray) -> NDArr
     weights = [
         given.pop(a, given.pop(b, None)) for a, b in zip(classes, classes.tolist(), strict=True)
     ]
-    # Spare keys are usual in cross-validation, but beside a class without one they are a misspelling.
+    # Spare keys are usual in cross-validation, but beside a class without one they are typos.
     if given and None in weights:
         raise ValueError(
             f"class_weight has {list(given)}, which are not among the classes {classes.tolist()}"

@@ -73,7 +73,7 @@ class Model:
         return self._predict(X, PROBABILITIES)
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The log-probability of each class, which stays finite where the probability underflows."""
+        """The log-probability of each class, finite even where the probability underflows."""
         return self._predict(X, LOG_PROBABILITIES)
 
     def score(self, X: Any, y: Any) -> float:
@@ -106,9 +106,8 @@ class Model:
                 f"l1_ratio={self.l1_ratio:g}",
                 f"{np.count_nonzero(self.coef)} non-zero coefficients",
             ]
-        parts.append(
-            f"{'converged in' if self.converged else 'not converged after'} {self.n_iter} iterations"
-        )
+        outcome = "converged in" if self.converged else "not converged after"
+        parts.append(f"{outcome} {self.n_iter} iterations")
         parts += [f"objective {value:.9g}" for value in self.history[-1:]]
         return f"<fastsoftmax.Model: {', '.join(parts)}>"
 
@@ -123,17 +122,16 @@ class Model:
     def _check_columns(self, names: list[str] | None, count: int) -> None:
         known = self.feature_names
         if names is not None and known is not None and names != list(known):
-            missing, extra = (
-                [n for n in known if n not in names],
-                [n for n in names if n not in known],
-            )
+            missing = [n for n in known if n not in names]
+            extra = [n for n in names if n not in known]
             detail = (
                 f"{missing} are missing and {extra} are new"
                 if missing or extra
                 else "their order differs"
             )
             raise ValueError(
-                f"the columns of X differ from the model's feature_names: {detail}; pass X[model.feature_names]"
+                f"the columns of X differ from the model's feature_names: {detail}; "
+                "pass X[model.feature_names]"
             )
         if count != np.shape(self.coef)[1]:
             raise ValueError(
@@ -157,10 +155,8 @@ class Model:
             )
         design = as_design(X, first_row)
         self._check_columns(None, design.shape[1])
-        coef, intercept = (
-            check.real_array(self.coef, "coef"),
-            check.real_array(self.intercept, "intercept"),
-        )
+        coef = check.real_array(self.coef, "coef")
+        intercept = check.real_array(self.intercept, "intercept")
         dtype = FLOAT32 if design.dtype.type is np.float32 else FLOAT64
         model = Linear(
             coef, intercept, dtype if np.abs(intercept).max() < _LARGE_INTERCEPT else FLOAT64

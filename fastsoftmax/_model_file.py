@@ -47,8 +47,8 @@ def _plain_labels(labels: Any) -> NDArray:
     ):
         return np.array([np.datetime64(label) for label in array])
     raise TypeError(
-        f"labels like {array[0]!r} cannot be saved without pickle: fit on numbers, booleans, strings "
-        "or datetimes without a time zone"
+        f"labels like {array[0]!r} cannot be saved without pickle: fit on numbers, booleans, "
+        "strings or datetimes without a time zone"
     )
 
 
@@ -76,7 +76,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             ) from error
     if model is None:
         raise ValueError(
-            f"{path} has format version {version}, which is newer than this release's {VERSION}: upgrade fastsoftmax"
+            f"{path} has format version {version}, which is newer than this release's "
+            f"{VERSION}: upgrade fastsoftmax"
         )
     return model
 

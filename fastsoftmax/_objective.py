@@ -129,11 +129,9 @@ def _in_one_call(
     total = total_weight(n_samples, n_classes, outcomes)
     if total <= 0:
         return None
-    grad_coef, sums, total = (
-        np.empty(coef.shape, dtype),
-        np.empty(n_classes),
-        total if reduction == "mean" else 1.0,
-    )
+    grad_coef = np.empty(coef.shape, dtype)
+    sums = np.empty(n_classes)
+    total = total if reduction == "mean" else 1.0
     loss = float(
         kernel(
             n_samples,
@@ -234,7 +232,7 @@ class Objective:
         self.n_params: int = math.prod(self._shape)
 
     def unpack(self, theta: ArrayLike) -> tuple[NDArray, NDArray | None]:
-        """Split `theta` into `coef` of shape (K, d) and `intercept`, which is None if not fitted."""
+        """Split `theta` into `coef` of shape (K, d) and `intercept`, or None if not fitted."""
         model = self._linear(theta, "theta")
         return model.coef, model.intercept if self._fit_intercept else None
 

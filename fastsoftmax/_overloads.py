@@ -24,7 +24,7 @@ from ._kernels.samples import Outcomes
 from ._kernels.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from ._objective import LossGrad, gradient_dtype
 from ._simd.convert import KINDS
-from ._simd.pointer import stack_scalar
+from ._simd.pointer import pointer, stack_scalar, to_address
 
 Implementation = Callable[..., Any]
 _helper = register_jitable(**OPTIONS)
@@ -63,7 +63,7 @@ def _matrix(array: Any) -> Implementation:
 
     def implementation(array: Any) -> Matrix:
         row_stride, column_stride = ((np.intp(0), np.intp(0)) + array.strides)[-2:]  # noqa: RUF005
-        return Matrix(np.intp(array.ctypes.data), np.intp(kind), row_stride, column_stride)
+        return Matrix(to_address(pointer(array)), kind, row_stride, column_stride)
 
     return implementation
 
@@ -123,7 +123,7 @@ def _calling(kernel: Any) -> Implementation:
                 n_rows, n_entries, a, b = n_entries, n_rows, flipped(a), flipped(b)
             elif operation == LOGSUMEXP:
                 b = flipped(b)
-        kernel(np.intp(operation), n_rows, n_entries, a, b, x.dtype.type(1))
+        kernel(operation, n_rows, n_entries, a, b, x.dtype.type(1))
         keep_alive(source)
 
     reduce.__qualname__ = f"call_{kernel.__name__}"  # Numba names its symbols after this
@@ -221,8 +221,8 @@ def _loss_of_one_row(logits: Any, y: int, grad: Any) -> Any:
 
 def _loss(call: str, logits: Any, y: Any, out: Any, unsupported: Any) -> Implementation:
     usage = (
-        f"{call}, where logits is a 1-D or 2-D array of float32 or float64, and y is integer labels "
-        "or an array of targets. Targets and out have the dtype and shape of logits"
+        f"{call}, where logits is a 1-D or 2-D array of float32 or float64, and y is integer "
+        "labels or an array of targets. Targets and out have the dtype and shape of logits"
     )
     _require(
         not unsupported
@@ -280,11 +280,9 @@ def _loss_grad(X: Any, y: Any, coef: Any, intercept: Any = None, **options: Any)
         if intercept is not None and len(intercept) != n_classes:
             raise ValueError("intercept must have an entry for each row of coef")
         outcomes = _outcomes(y, y.ndim == 2, len(X), n_classes)
-        total, grad_coef, sums = (
-            total_weight(len(X), n_classes, outcomes),
-            np.empty(coef.shape, dtype),
-            np.empty(n_classes),
-        )
+        total = total_weight(len(X), n_classes, outcomes)
+        grad_coef = np.empty(coef.shape, dtype)
+        sums = np.empty(n_classes)
         loss = mean_loss_grad(
             len(X),
             matrix(X),

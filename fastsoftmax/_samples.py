@@ -139,7 +139,7 @@ class Samples:
         return totals
 
     def reweighted(self, class_weight: NDArray, kept: NDArray) -> "Samples":
-        """With class weights applied, and only the `kept` classes. The others must weigh nothing."""
+        """With class weights applied, and only the `kept` classes. The rest must weigh nothing."""
         n_kept = int(kept.sum())
         if self.y.ndim == 2:
             return Samples(self.X, (self.y * class_weight)[:, kept], self.weights, n_kept)
@@ -189,7 +189,7 @@ class Samples:
             yield rows, out
 
     def hessian(self, model: Linear, scale: float) -> NDArray:
-        """The loss's second derivatives, of shape `(d + 1, K, d + 1, K)` with the intercept last."""
+        """The loss's second derivatives, of shape `(d + 1, K, d + 1, K)`, the intercept last."""
         # For k != l the block is -sum_i w_i p_ik p_il x_i x_i^T. Each row of blocks sums to zero,
         # which gives the diagonal ones without the cancellation in p - p^2.
         size, n_classes = self.shape[1] + 1, self.n_classes
@@ -255,8 +255,6 @@ def add_weighted_grams(draw: Draw, centres: NDArray, grams: NDArray) -> None:
     work = draw.weights.size * grams[:1].size / 2 / _tuning.MULTIPLY_ADDS_PER_EXP
     n_shares = count_shares(work, len(grams))
     scratch = aligned_zeros((n_shares, _tuning.GRAM_BLOCK, grams.shape[2]), grams.dtype)
-    weights, centres = (
-        np.ascontiguousarray(draw.weights),
-        np.ascontiguousarray(centres, grams.dtype),
-    )
+    weights = np.ascontiguousarray(draw.weights)
+    centres = np.ascontiguousarray(centres, grams.dtype)
     add_grams(n_shares, matrix(draw.X), draw.rows, weights, centres, scratch, grams)

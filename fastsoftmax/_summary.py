@@ -53,7 +53,8 @@ class Summary:
         names = [*self.feature_names, "intercept"][: len(self.covariance) // len(self.classes)]
         width = max(len(name) for name in [*names, "class"]) + 2
         lines = [
-            f"Softmax regression against class {self.reference}, log-likelihood {self.log_likelihood:.6f}",
+            f"Softmax regression against class {self.reference}, "
+            f"log-likelihood {self.log_likelihood:.6f}",
             f"{'':{width}}{'coef':>15}{'std err':>15}{'z':>9}{'P>|z|':>8}{'[95% interval]':>30}",
         ]
         estimates, errors = np.c_[self.coef, self.intercept], np.c_[self.coef_se, self.intercept_se]
@@ -62,7 +63,8 @@ class Summary:
             for name, value, error in zip(names, row, row_errors, strict=False):
                 z, margin = value / error, _Z_95 * error
                 lines.append(
-                    f"  {name:{width - 2}}{value:15.8g}{error:15.8g}{z:9.2f}{math.erfc(abs(z) / 2**0.5):8.3f}"
+                    f"  {name:{width - 2}}{value:15.8g}{error:15.8g}{z:9.2f}"
+                    f"{math.erfc(abs(z) / 2**0.5):8.3f}"
                     f"{value - margin:15.7g}{value + margin:15.7g}"
                 )
         return "\n".join(lines)
@@ -96,7 +98,8 @@ def summarize(
     """
     if math.inf != model.C:
         raise ValueError(
-            f"summarize needs an unpenalised model, but this one has C={model.C:g}: fit with C=np.inf"
+            f"summarize needs an unpenalised model, but this one has C={model.C:g}: "
+            "fit with C=np.inf"
         )
     model._check_shapes()
     is_reference = model.classes == (model.classes[0] if reference is None else reference)
@@ -111,7 +114,8 @@ def summarize(
     weights = class_weights(model.class_weight, model.classes, totals)
     if not (totals * weights).all():
         raise ValueError(
-            f"the classes {model.classes[totals * weights == 0].tolist()} have no weight, so no finite contrast"
+            f"the classes {model.classes[totals * weights == 0].tolist()} have no weight, "
+            "so no finite contrast"
         )
     if model.class_weight is not None:
         samples = samples.reweighted(weights, weights > 0)
@@ -163,7 +167,7 @@ def _invert(information: NDArray, uncentre: NDArray, names: list[str]) -> NDArra
         )
         columns = [names[j] for j in np.flatnonzero(parts.max(axis=(0, 2)) > _INVOLVED)]
         raise ValueError(
-            f"the design is singular: the columns {columns} are linearly dependent, or separate the "
-            "classes. Drop one of them and fit again"
+            f"the design is singular: the columns {columns} are linearly dependent, or separate "
+            "the classes. Drop one of them and fit again"
         )
     return (vectors / values) @ vectors.T

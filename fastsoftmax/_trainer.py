@@ -178,10 +178,8 @@ class Trainer:
         progress: bool = False,
         dtype: Any = None,
     ) -> None:
-        self.l1_ratio, self.tol = (
-            check.fraction(l1_ratio, "l1_ratio"),
-            check.non_negative(tol, "tol"),
-        )
+        self.l1_ratio = check.fraction(l1_ratio, "l1_ratio")
+        self.tol = check.non_negative(tol, "tol")
         self.max_iter = check.integer(max_iter, "max_iter", least=0)
         check.check_choice(fit_intercept, "fit_intercept", (True, False))
         if callback is not None and not callable(callback):

@@ -1,4 +1,4 @@
-"""The caller's data as the solvers need it, and the solvers' parameters as the caller needs them."""
+"""The caller's data as the solvers need it, and their parameters as the caller needs them."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from ._samples import AnySamples, Samples
 from ._solvers import is_small
 from ._solvers.problem import Problem
 
+_FLOAT32_SCALE, _LARGEST_FEATURE = 1e12, 1e150
 _ABSENT_LOG_ODDS = 50  # how far a class without weight is put below the others: p < 2e-22
 
 
@@ -47,7 +48,6 @@ class TrainingSet:
     def __init__(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, fit_intercept: bool, dtype: Any
     ) -> None:
-        working_dtype(FLOAT64, dtype)
         samples, self.classes, self.feature_names = labelled_samples(X, y, sample_weight)
         bounds = samples.bounds()
         if not np.isfinite(bounds).all():
@@ -61,12 +61,24 @@ class TrainingSet:
         if (weights != 1).any() or not self.fitted.all():
             samples = samples.reweighted(weights, self.fitted)
         self.samples, self.totals, self.fit_intercept = samples, totals[self.fitted], fit_intercept
-        self.dtype = FLOAT64 if is_small(samples) else working_dtype(samples.dtype, dtype)
+        self.typical_row: NDArray
         self.typical_row, is_offset = (
             find_centre(samples) if fit_intercept else (np.zeros(samples.shape[1]), False)
         )
         self.centre = self.typical_row if is_offset else None
         self.reach = np.abs(bounds - self.typical_row).max(axis=0)
+        self.dtype = working_dtype(samples.dtype, dtype)
+        if is_small(samples) or self._is_beyond_float32():
+            self.dtype = FLOAT64
+
+    def _is_beyond_float32(self) -> bool:
+        """Whether the squares of some feature, or the weights, would overflow or vanish in it."""
+        if self.reach.max(initial=0) > _LARGEST_FEATURE:
+            raise ValueError(
+                f"column {self.reach.argmax()} of X is too large to square: rescale it"
+            )
+        scales = np.r_[self.reach[self.reach > 0], self.totals.sum() / self.samples.shape[0]]
+        return bool(scales.max() > _FLOAT32_SCALE or scales.min() < 1 / _FLOAT32_SCALE)
 
     def _check_two_classes(self, totals: NDArray) -> None:
         present = self.classes[totals > 0].tolist()
@@ -82,7 +94,7 @@ class TrainingSet:
 
     def problem(self, C: float, l1_ratio: float) -> Problem:
         scale = 1 / float(self.totals.sum())
-        # scikit-learn penalises the difference of two classes' rows: twice the sum of their squares.
+        # scikit-learn penalises the difference of two classes' rows: twice their sum of squares.
         l2 = (1 - l1_ratio) * scale / C * (2 if len(self.classes) == 2 else 1)
         return Problem(
             self.samples,
@@ -120,10 +132,8 @@ class TrainingSet:
         """`coef` and `intercept`, for all the classes and the features as they were given."""
         theta = self.balanced(problem, theta)
         # The sparse kernels want it feature-major, and would otherwise copy it for each prediction.
-        coef, intercept = (
-            np.asarray(theta[:-1].T, order="F" if self.samples.is_sparse else "C"),
-            theta[-1],
-        )
+        coef = np.asarray(theta[:-1].T, order="F" if self.samples.is_sparse else "C")
+        intercept = theta[-1]
         if self.centre is not None:
             intercept = intercept - np.einsum("kj,j->k", coef, self.centre)
         if not self.fitted.all():

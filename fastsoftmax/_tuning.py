@@ -55,7 +55,7 @@ LEAST_ROWS_DRAWN = 2000
 CENTRING_ROWS = 256  # enough to see that a column's offset dwarfs its spread
 LARGE_OFFSET = 10  # standard deviations; from here centring is worth its copy of each block
 LBFGS_MEMORY = 20  # pairs; fewer when the vectors are so long that they cost more than the data
-LBFGS_LEAST_MEMORY = 5
+LBFGS_LEAST_MEMORY = 3
 LBFGS_MEMORY_BYTES = 48 << 20
 
 # --- Dask

@@ -14,7 +14,11 @@ from ._tuning import CHUNK_ELEMENTS
 
 
 def is_dask(value: object) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+    kind: Any = type(value)
+    # Wrappers such as xarray's have the method too, and return None if their data is in memory.
+    return hasattr(kind, "__dask_graph__") and (
+        kind.__module__.startswith("dask") or kind.__dask_graph__(value) is not None
+    )
 
 
 def is_sparse(value: object) -> bool:
@@ -220,6 +224,8 @@ def check_has_rows(n_samples: int) -> None:
 
 def csr_structure(X: Any) -> tuple[NDArray, NDArray]:
     """`indices` and `indptr`, as contiguous int32 or int64, once they are safe to follow."""
+    indices: NDArray
+    indptr: NDArray
     indices, indptr = (
         np.ascontiguousarray(a, np.int32 if a.dtype == np.int32 else np.int64)
         for a in (X.indices, X.indptr)

@@ -113,7 +113,7 @@ def _cross_entropy_grad(real: Any) -> tuple[Implementation, str]:
         if source != result and may_overlap(source, shape, result, shape):
             return OVERLAP
         for by_row in (outcomes.labels, outcomes.weights):
-            if may_overlap(by_row, (np.intp(1), rows), result, shape):
+            if may_overlap(by_row, (1, rows), result, shape):
                 return OVERLAP
         loss[0] = mean_cross_entropy(rows, classes, source, outcomes, total, result, real(1))
         return OK
@@ -186,7 +186,7 @@ NAMES = tuple(f"{family}_{suffix}" for family in _FAMILIES for suffix in _DTYPES
 
 @functools.cache  # which also keeps the code alive for whoever holds its address
 def function(name: str) -> Any:
-    """The Numba `cfunc` of that name, with its `.address` and `.ctypes`. It is compiled on first use.
+    """The Numba `cfunc` of that name, with its `.address` and `.ctypes`.
 
     Examples
     --------

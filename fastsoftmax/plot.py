@@ -1,4 +1,4 @@
-"""Pictures of a fit. They need the `plot` extra. Each draws on `ax`, or a new one, and returns it."""
+"""Pictures of a fit (extra `plot`). Each draws on `ax`, or a new one, and returns it."""
 
 import math
 from collections.abc import Sequence
@@ -60,9 +60,10 @@ def path(models: Sequence[Model], *, ax: Axes | None = None) -> Axes:
     for rank, (k, j) in enumerate(zip(*np.unravel_index(largest, sizes.shape), strict=True)):
         line = [model.C for model in ordered], [model.coef[k, j] for model in ordered]
         if rank < _NAMED_LINES:
+            name = last.feature_names[j] if last.feature_names else f"x{j}"
             ax.plot(
                 *line,
-                label=f"{last.feature_names[j] if last.feature_names else f'x{j}'} ({last.classes[k]})",
+                label=f"{name} ({last.classes[k]})",
             )
         else:
             ax.plot(*line, color="0.75", linewidth=0.6, zorder=1)

@@ -85,11 +85,9 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
         if hasattr(self, "feature_names_in_"):
             model.feature_names = list(self.feature_names_in_)
-        self.model_, self.classes_, self.n_iter_ = (
-            model,
-            model.classes.astype(y.dtype),
-            np.array([model.n_iter]),
-        )
+        self.model_ = model
+        self.classes_ = model.classes.astype(y.dtype)
+        self.n_iter_ = np.array([model.n_iter])
         self.coef_, self.intercept_ = (
             np.diff(a, axis=0) if len(a) == 2 else a for a in (model.coef, model.intercept)
         )

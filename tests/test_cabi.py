@@ -42,11 +42,9 @@ def test_the_header_declares_each_signature(name):
 
 
 def test_array_functions_with_strides(rng, dtype):
-    x, out, totals = (
-        rng.normal(size=(5, 30)).astype(dtype),
-        np.zeros((5, 25), dtype),
-        np.zeros(5, dtype),
-    )
+    x = rng.normal(size=(5, 30)).astype(dtype)
+    out = np.zeros((5, 25), dtype)
+    totals = np.zeros(5, dtype)
     for name in "softmax", "log_softmax":
         assert call(name, dtype, 5, 21, x, 30, out, 25) == STATUS["OK"]
         assert_allclose(out[:, :21], getattr(scipy.special, name)(x[:, :21], axis=1), rtol=1e-5)
@@ -59,11 +57,9 @@ def test_array_functions_with_strides(rng, dtype):
 def test_losses(rng, dtype, optional):
     X, y, coef, intercept = make_problem(rng, 50, 9, 4, dtype)
     weights, intercept = (rng.random(50).astype(dtype), intercept) if optional else (None, None)
-    loss, grad, grad_intercept = (
-        np.zeros(1),
-        np.zeros((4, 9), dtype),
-        np.zeros(4, dtype) if optional else None,
-    )
+    loss = np.zeros(1)
+    grad = np.zeros((4, 9), dtype)
+    grad_intercept = np.zeros(4, dtype) if optional else None
     assert (
         call(
             "loss_grad",

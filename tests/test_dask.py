@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from math import inf, nan
 
 import dask
@@ -23,19 +22,14 @@ from .helpers import make_problem, objective
 
 X, Y, COEF, INTERCEPT = make_problem(np.random.default_rng(1), 900, 12, 4)
 X, Y = X[np.argsort(Y)], np.sort(Y)  # so that most chunks lack some classes
+CLUSTER = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
 ROWS = (100, 0, 1, 399, *[50] * 8)
 WEIGHTS = np.random.default_rng(2).random(900)
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+    with LocalCluster(**CLUSTER) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -116,22 +110,19 @@ def test_objective_path_and_summary(scheduler):
     )
 
 
-def test_a_killed_worker_changes_nothing(cluster):
+def test_a_killed_worker_changes_nothing():
     def kill_a_worker(model):
         if model.n_iter == 2:
-            held = cluster.has_what()
-            victim = max(held, key=lambda worker: len(held[worker]))
-            os.kill(cluster.run(os.getpid)[victim], signal.SIGKILL)
-            killed.append(victim)
+            held = client.has_what()
+            killed.append(max(held, key=lambda worker: len(held[worker])))
+            os.kill(client.run(os.getpid)[killed[0]], signal.SIGKILL)
 
     killed = []
-    expected = fs.fit(lazy(X) + 0, lazy(Y))
-    model = fs.fit(lazy(X) + 0, lazy(Y), callback=kill_a_worker)
-    assert killed[0] not in cluster.nthreads()
+    with LocalCluster(**CLUSTER) as cluster, Client(cluster) as client:
+        expected = fs.fit(lazy(X) + 0, lazy(Y))
+        model = fs.fit(lazy(X) + 0, lazy(Y), callback=kill_a_worker)
+        assert killed[0] not in client.nthreads()
     assert_array_equal(model.coef, expected.coef)
-    deadline = time.monotonic() + 60
-    while len(cluster.nthreads()) < 2 and time.monotonic() < deadline:
-        time.sleep(0.1)
 
 
 def spoilt(array, position, value):

@@ -48,6 +48,13 @@ def test_the_features_scale_and_rank_do_not_matter(solver, dtype, X):
     assert abs(model.intercept.sum()) < 1e-9
 
 
+@pytest.mark.parametrize(("scale", "weight"), [(1e25, 1), (1e-25, 1), (1, 1e-60), (1, 1e60)])
+def test_scales_that_float32_cannot_square(solver, scale, weight):
+    X = np.float32(X_T * scale)
+    model = fs.fit(X, Y_T, sample_weight=np.multiply(WEIGHTS_T, weight), C=inf)
+    assert_allclose(model.predict_proba(X), P_T, atol=1e-3)
+
+
 def test_weights_are_repeats_and_counts():
     expected = fs.fit(X_T, Y_T, sample_weight=WEIGHTS_T, C=inf)
     repeated = fs.fit(np.repeat(X_T, WEIGHTS_T, axis=0), np.repeat(Y_T, WEIGHTS_T), C=inf)
@@ -135,10 +142,8 @@ def test_an_outlier_does_not_hide_the_optimum(rng, solver):
 def assert_optimal(model, X, y, tolerance):
     """The subgradient conditions, by the naive gradient."""
     strength = 1 / (model.C * len(y))
-    l1, l2 = (
-        strength * model.l1_ratio,
-        strength * (1 - model.l1_ratio) * (1 + (len(model.coef) == 2)),
-    )
+    l1 = strength * model.l1_ratio
+    l2 = strength * (1 - model.l1_ratio) * (1 + (len(model.coef) == 2))
     _, slope, intercept_slope = fs.reference.loss_grad(X, y, model.coef, model.intercept, l2=l2)
     zero = model.coef == 0
     assert zero.any()
@@ -180,10 +185,8 @@ def test_the_elastic_net_is_scikit_learns(rng, n_classes):
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_path_is_the_cold_fits_in_fewer_iterations(rng, solver, l1_ratio):
     Cs = rng.permutation(np.geomspace(0.001, 10, 12))
-    path, cold = (
-        fs.fit_path(*IRIS, Cs, l1_ratio=l1_ratio),
-        [fs.fit(*IRIS, C=C, l1_ratio=l1_ratio) for C in Cs],
-    )
+    path = fs.fit_path(*IRIS, Cs, l1_ratio=l1_ratio)
+    cold = [fs.fit(*IRIS, C=C, l1_ratio=l1_ratio) for C in Cs]
     assert [model.C for model in path] == list(Cs)
     assert_allclose(
         [objective(m, *IRIS) for m in path], [objective(m, *IRIS) for m in cold], rtol=1e-5
@@ -297,6 +300,7 @@ def test_sparse_input_is_never_made_dense(rng):
         ({"X": [[0], [np.nan], [1]]}, ValueError, r"X\[1, 0\] is nan"),
         ({"X": scipy.sparse.csr_array([[0], [1], [-inf]])}, ValueError, r"X\[2, 0\] is -inf"),
         ({"X": np.ones((0, 1)), "y": []}, ValueError, "no rows"),
+        ({"X": [[0], [1], [1e200]]}, ValueError, "column 0 of X is too large"),
         ({"X": [0, 1, 2]}, ValueError, "X must be 2-D"),
         ({"y": [0, 1]}, ValueError, "X has 3 rows, but y has 2"),
         ({"y": ["a"] * 3}, ValueError, "only one class, 'a'"),

@@ -40,10 +40,8 @@ def test_agrees_with_the_formula(shape, stored, order, flags, smoothing, reducti
     rng, (soft, by_row, by_class) = np.random.default_rng(0), flags
     logits = fenced(np.array(rng.normal(size=shape) * 3, stored, order=order))
     y = fenced(rng.random(shape) / shape[-1] if soft else rng.integers(shape[-1], size=shape[:-1]))
-    sample_weight, class_weight = (
-        rng.random(shape[:-1]) ** by_row,
-        rng.random(shape[-1]) ** by_class,
-    )
+    sample_weight = rng.random(shape[:-1]) ** by_row
+    class_weight = rng.random(shape[-1]) ** by_class
     t = y if soft else y[..., None] == np.arange(shape[-1])
     expected = by_the_formula(logits, t, sample_weight, class_weight, smoothing, reduction)
     options = {
@@ -71,10 +69,8 @@ def test_the_gradient_agrees_with_finite_differences(rng):
 def test_agrees_with_pytorch(rng):
     torch = pytest.importorskip("torch")
     logits, y, weights = rng.normal(size=(50, 6)), rng.integers(-1, 6, 50), rng.random(6)
-    z, options = (
-        torch.tensor(logits, requires_grad=True),
-        {"ignore_index": -1, "label_smoothing": 0.1},
-    )
+    z = torch.tensor(logits, requires_grad=True)
+    options = {"ignore_index": -1, "label_smoothing": 0.1}
     expected = torch.nn.functional.cross_entropy(
         z, torch.tensor(y), torch.tensor(weights), **options
     )
@@ -114,11 +110,9 @@ def test_special_logits(dtype, n_rows, logits, y, loss, grad):
 
 
 def test_one_hot_targets_and_labels_have_the_same_mean(rng):
-    logits, y, options = (
-        rng.normal(size=(9, 3)),
-        rng.integers(3, size=9),
-        {"class_weight": [1, 5, 2]},
-    )
+    logits = rng.normal(size=(9, 3))
+    y = rng.integers(3, size=9)
+    options = {"class_weight": [1, 5, 2]}
     assert_allclose(
         fs.cross_entropy(logits, np.eye(3)[y], **options), fs.cross_entropy(logits, y, **options)
     )

@@ -29,10 +29,8 @@ def summary_of(X, y, reference=None, sample_weight=None, **options):
 
 def test_reproduces_stata_to_the_last_digit():
     summary = summary_of(X, Y)
-    estimates, errors = (
-        np.c_[summary.coef, summary.intercept],
-        np.c_[summary.coef_se, summary.intercept_se],
-    )
+    estimates = np.c_[summary.coef, summary.intercept]
+    errors = np.c_[summary.coef_se, summary.intercept_se]
     ours = np.r_[estimates[0], errors[0], estimates[5], errors[5]]
     for value, printed in zip(ours, STATA.split(), strict=True):
         unit = 10.0 ** -len(printed.partition(".")[2])

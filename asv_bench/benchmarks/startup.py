@@ -1,4 +1,4 @@
-"""What a new process pays: to import, to compile, and to load from the cache. And one row's cost."""
+"""What a new process pays: importing, compiling, loading from the cache. And one row's cost."""
 
 import os
 import shutil

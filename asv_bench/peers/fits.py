@@ -66,10 +66,8 @@ def _batch_solver(solver, X, y, optimum, patience):
     def watched(original):
         def evaluate(self, coef, *args, **options):
             result = original(self, coef, *args, **options)
-            seconds, value = (
-                time.perf_counter() - start,
-                result[0] if type(result) is tuple else result,
-            )
+            seconds = time.perf_counter() - start
+            value = result[0] if type(result) is tuple else result
             if value <= optimum * (1 + GAP) or seconds > patience:
                 raise _Stop(seconds, objective(*self.weight_intercept(coef), X, y))
             return result
@@ -160,12 +158,11 @@ def to_the_optimum():
             25,
             lambda *data: _best_solver(["newton-cg", "newton-cholesky", "sag"], *data),
         )
-        accuracy, memory = (
-            model.score(*fashion_mnist(dtype, "t10k")),
-            allocated(lambda X=X, y=y: ours("fit")(X, y)),
-        )
+        accuracy = model.score(*fashion_mnist(dtype, "t10k"))
+        memory = allocated(lambda X=X, y=y: ours("fit")(X, y))
         notes.append(
-            f"{name}: {model.n_iter} iterations, test accuracy {accuracy:.4f}, and {memory / 1e6:.0f} MB beyond `X` (target: 256)."
+            f"{name}: {model.n_iter} iterations, test accuracy {accuracy:.4f}, "
+            f"and {memory / 1e6:.0f} MB beyond `X` (target: 256)."
         )
     for name, solvers in {
         "WordNet": ["sag", "saga"],

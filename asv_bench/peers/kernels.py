@@ -71,9 +71,10 @@ def targets():
     return "\n\n".join(
         [
             *(f"### `{family}`\n\n{table(header, lines)}" for family, lines in rows.items()),
-            f"Over the three array functions, the geometric mean beside the fastest peer is {mean:.2f}x.",
-            f"The limit: {flop_rates['f32'] / 1e9:.0f} GFLOP/s in float32, {flop_rates['f64'] / 1e9:.0f} "
-            f"in float64, and {byte_rate / 1e9:.0f} GB/s from memory.",
+            f"The array functions' geometric mean over the fastest peer is {mean:.2f}x.",
+            f"The limit: {flop_rates['f32'] / 1e9:.0f} GFLOP/s in float32, "
+            f"{flop_rates['f64'] / 1e9:.0f} in float64, "
+            f"and {byte_rate / 1e9:.0f} GB/s from memory.",
         ]
     )
 

@@ -38,7 +38,7 @@ def machine_rates():
 
 
 def allocated(call):
-    """The most bytes that a call holds at once. The kernels' scratch comes from NumPy, and counts."""
+    """The most bytes that a call holds at once. The kernels' scratch is NumPy's, and counts."""
     tracemalloc.start()
     try:
         call()
@@ -123,6 +123,6 @@ def exp_error():
         ulps = np.abs(out - exact) / np.ldexp(1.0, np.frexp(exact)[1] - 24)
         worst = max(worst, (ulps.max(), x[ulps.argmax()]))
     return (
-        f"Over all {last + 1 - first:,} float32 arguments from {lowest:.2f} to 0, the worst error of "
-        f"`exp` is **{worst[0]:.2f} ulp**, at {worst[1]:.7g}."
+        f"Over all {last + 1 - first:,} float32 arguments from {lowest:.2f} to 0, the worst "
+        f"error of `exp` is **{worst[0]:.2f} ulp**, at {worst[1]:.7g}."
     )

@@ -102,10 +102,8 @@ class Distributed:
         )
         if l2:
             coef = (direction or model).coef.astype(FLOAT64, copy=False)
-            loss, by_feature = (
-                loss + l2 / 2 * float(np.einsum("kj,kj->", coef, coef)),
-                by_feature + l2 * coef,
-            )
+            loss = loss + l2 / 2 * float(np.einsum("kj,kj->", coef, coef))
+            by_feature = by_feature + l2 * coef
         return Sums(loss, by_feature, by_class)
 
     def hessian(self, model: Linear, scale: float) -> NDArray:

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from .._jit import inline, routine
 from .._simd.convert import KINDS, SIZE_BITS, kind_of, read_scalar, read_vector, write
-from .._simd.pointer import Pointer, lanes, pointer_at, prefetch, register_lanes
+from .._simd.pointer import (
+    Pointer,
+    lanes,
+    pointer,
+    pointer_at,
+    prefetch,
+    register_lanes,
+    to_address,
+)
 from .._simd.target import CACHE_LINE, ROW_ALIGNMENT
 from .._simd.tile import load_square, store_rows, transposed
 from .._simd.vector import load, splat, store, store_first
@@ -63,6 +71,14 @@ def corner(source: Matrix, row: int, column: int) -> Matrix:
     return Matrix(
         address + row * row_stride + column * column_stride, kind, row_stride, column_stride
     )
+
+
+@inline
+def entry(source: Matrix, row: int, column: int, default: float) -> float:
+    """`source[row, column]` in float64, or the `default` if it is absent."""
+    if source.address == 0:
+        return default
+    return read_scalar(np.float64(0), source.kind, corner(source, row, column).address)
 
 
 @inline
@@ -153,7 +169,7 @@ def write_block(target: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> No
 
 @inline
 def fetch(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> Rows:
-    """The block: where it lies if it is direct, else copied into `buffer`. Absent, it is `buffer`."""
+    """The block where it lies if it is direct, else `buffer`, with a copy unless it is absent."""
     if is_direct(source, buffer[0]):
         return direct_rows(source, buffer[0])
     if source.address:
@@ -164,4 +180,4 @@ def fetch(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> Rows:
 @inline
 def aligned(like: Any, memory: NDArray) -> Pointer:
     """The first cache line of `memory`, which was made a line too long for the purpose."""
-    return pointer_at(like, padded(np.intp(memory.ctypes.data), CACHE_LINE))
+    return pointer_at(like, padded(to_address(pointer(memory)), CACHE_LINE))

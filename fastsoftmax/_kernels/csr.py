@@ -6,19 +6,27 @@ may be unsorted or repeated, since only sums of them are ever taken.
 
 from typing import NamedTuple
 
-from numpy import float64, int32, int64, intp
+from numpy import float64, int32, int64
 from numpy.typing import NDArray
 
 from .._jit import inline, routine
-from .._simd.convert import SIZE_BITS, read_scalar
-from .._simd.pointer import Pointer, pointer, pointer_at, prefetch, register_lanes, stack
+from .._simd.convert import SIZE_BITS
+from .._simd.pointer import (
+    Pointer,
+    pointer,
+    pointer_at,
+    prefetch,
+    register_lanes,
+    stack,
+    to_address,
+)
 from .._simd.strip import along
 from .._simd.target import CACHE_LINE, REGISTER_BYTES
 from .._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
 from .._simd.vector import first_lane, fma, splat, sum_lanes
 from .._threads import Threaded, share_of
 from .._tuning import SAMPLE_BLOCK, SPARSE_PREFETCH
-from .blocks import Matrix, Rows, aligned, padded, rows_from, transpose
+from .blocks import Matrix, Rows, aligned, entry, padded, rows_from, transpose
 from .products import clear
 from .samples import CURVATURE, HESSIAN_PRODUCT, Outcomes, Sizes, predictions, residuals
 
@@ -29,11 +37,6 @@ class Csr(NamedTuple):
     data: Matrix
     indices: Matrix
     indptr: Matrix
-
-
-@inline
-def value_at(array: Matrix, i: int) -> float:
-    return read_scalar(float64(0), array.kind, array.address + i * array.column_stride)
 
 
 @inline
@@ -62,9 +65,9 @@ def carve(memory: NDArray, n_classes: int) -> tuple[Rows, Rows]:
 
 
 @inline
-def prefetch_feature(X: Csr, entry: int, address: int, step: int) -> None:
+def prefetch_feature(X: Csr, stored: int, address: int, step: int) -> None:
     """Start loading the row that a coming entry will need."""
-    row = address + 8 * step * index_at(X.indices, entry)
+    row = address + 8 * step * index_at(X.indices, stored)
     for offset in range(0, 8 * step, CACHE_LINE):
         prefetch(row + offset)
 
@@ -89,10 +92,10 @@ def block_logits(
     rows, last = pointer_at(float64(0), coef), index_at(X.indptr, start + count) - 1
     for i in range(count):
         z = rows_from(by_sample, i)[0]
-        for entry in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_feature(X, min(entry + SPARSE_PREFETCH, last), coef, n_classes)
-            feature = rows + index_at(X.indices, entry) * n_classes
-            add_to_padded(z, value_at(X.data, entry), feature, n_classes)
+        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), coef, n_classes)
+            feature = rows + index_at(X.indices, stored) * n_classes
+            add_to_padded(z, entry(X.data, 0, stored, 0.0), feature, n_classes)
     transpose(by_sample, count, n_classes, out)
 
 
@@ -105,9 +108,9 @@ def add_block_sums(
     step = class_step(n_classes)
     for i in range(count):
         residual = rows_from(by_sample, i)[0]
-        for entry in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_feature(X, min(entry + SPARSE_PREFETCH, last), sums, step)
-            x, feature = value_at(X.data, entry), rows + index_at(X.indices, entry) * step
+        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), sums, step)
+            x, feature = entry(X.data, 0, stored, 0.0), rows + index_at(X.indices, stored) * step
             add_to_padded(feature, x * x if squared else x, residual, n_classes)
 
 
@@ -140,7 +143,7 @@ def accumulate(
         residuals(task, sizes, outcomes, start, count, logits, intercepts, pointer(totals[share]))
         transpose(logits, n_classes, count, by_sample)
         for power in range(2 if task == CURVATURE else 1):
-            address = intp(sums[share, power].ctypes.data)
+            address = to_address(pointer(sums[share, power]))
             add_block_sums(X, start, count, by_sample, n_classes, power == 1, address)
 
 

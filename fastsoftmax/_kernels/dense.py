@@ -63,10 +63,8 @@ def plan(
         block = max(block, padded(2 * n_classes, SAMPLE_BLOCK))
     block = min(block, LARGEST_SAMPLE_BLOCK, padded(max(n_samples, 1), line))
     # An odd number of cache lines between rows keeps a strip from crowding into a few cache sets.
-    logit_step, feature_step = (
-        (block // line | 1) * line,
-        padded(n_features, ROW_ALIGNMENT // itemsize),
-    )
+    logit_step = (block // line | 1) * line
+    feature_step = padded(n_features, ROW_ALIGNMENT // itemsize)
     n_sums = 0 if task == NO_SUMS else 2 * n_classes if task == CURVATURE else n_classes
     staged = 3 * n_classes * logit_step * itemsize
     partial = staged + min(block, n_samples) * feature_step * itemsize
@@ -194,21 +192,16 @@ def collect(
             total = part(float64(0), workspace, layout, 0, layout.flushed) + row
             for share in range(n_shares):
                 flush(part(like, workspace, layout, share, layout.partial) + row, total, n_features)
-                if share:
-                    add_multiple(
-                        total,
-                        1.0,
-                        part(total, workspace, layout, share, layout.flushed) + row,
-                        n_features,
-                    )
+            for share in range(1, n_shares):
+                earlier = part(total, workspace, layout, share, layout.flushed) + row
+                add_multiple(total, 1.0, earlier, n_features)
             for j in range(n_features):
                 out[j] = total[j]
         else:
             clear(out, n_features)
             for share in range(n_shares):
-                add_multiple(
-                    out, 1.0, part(like, workspace, layout, share, layout.partial) + row, n_features
-                )
+                latest = part(like, workspace, layout, share, layout.partial) + row
+                add_multiple(out, 1.0, latest, n_features)
         if l2:
             weights = rows_from(direct_rows(coef, like), k)[0]
             add_multiple(out, l2, weights, n_features)
@@ -239,8 +232,7 @@ def predict(
     for start in range(first, stop, block):
         count = min(block, stop - start)
         x = load_block(X, start, count, n_features, model.centre, staged)
-        dot_rows(
-            logits, coef, x, n_classes, count, n_features, corner(X, start + count, 0).address, pace
-        )
+        upcoming = corner(X, start + count, 0).address
+        dot_rows(logits, coef, x, n_classes, count, n_features, upcoming, pace)
         if not predictions(task, n_classes, start, count, logits, intercept, out):
             finite[share] = False

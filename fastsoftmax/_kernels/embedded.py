@@ -10,13 +10,13 @@ from numpy import float64
 from numpy.typing import NDArray
 
 from .._jit import inline, kernel, routine
-from .._simd.convert import SIZE_BITS, read_scalar
+from .._simd.convert import SIZE_BITS
 from .._simd.pointer import pointer_at, stack
 from .._simd.strip import Strip, along, moved, scattered
 from .._simd.target import VECTOR_BYTES
 from .._simd.vector import first_lane, load, maximum, splat, store
 from . import streaming
-from .blocks import Matrix, direct_rows, flipped, is_direct
+from .blocks import Matrix, direct_rows, entry, flipped, is_direct
 from .cross_entropy import cross_entropy, label_along
 from .rows import along_columns, along_rows, each_row
 from .samples import Outcomes
@@ -53,10 +53,8 @@ def may_overlap(a: Matrix, a_shape: tuple[int, int], b: Matrix, b_shape: tuple[i
         return False
     for period in (abs(a.row_stride), abs(a.column_stride)):
         if period:
-            (a_low, a_size), (b_low, b_size) = (
-                extent(a, a_shape, period),
-                extent(b, b_shape, period),
-            )
+            (a_low, a_size) = extent(a, a_shape, period)
+            (b_low, b_size) = extent(b, b_shape, period)
             if a_size <= (b_low - a_low) % period <= period - b_size:
                 return False
     return True
@@ -115,23 +113,13 @@ def reduce_whole(
         )
 
 
-@routine
-def entry(source: Matrix, row: int, column: int, default: float) -> float:
-    if source.address == 0:
-        return default
-    address = source.address + row * source.row_stride + column * source.column_stride
-    return read_scalar(float64(0), source.kind, address)
-
-
 @kernel
 def total_weight(n_rows: int, n_classes: int, outcomes: Outcomes) -> float:
     """The denominator of a mean, unless some label, target or weight is bad."""
     total = 0.0
     for i in range(n_rows):
-        weight, mass = (
-            entry(outcomes.weights, 0, i, 1.0),
-            0.0 if outcomes.soft_targets.address else 1.0,
-        )
+        weight = entry(outcomes.weights, 0, i, 1.0)
+        mass = 0.0 if outcomes.soft_targets.address else 1.0
         if not 0 <= weight < inf:
             return BAD_WEIGHT
         if not 0 <= entry(outcomes.labels, 0, i, 0.0) < n_classes:
@@ -199,10 +187,8 @@ def mean_cross_entropy(
         and (not soft.address or is_direct(soft, like))
     ):
         row = along(pointer_at(like, logits.address), n_classes, -inf)
-        targets, result = (
-            along(pointer_at(like, soft.address), n_classes, 0.0),
-            along(pointer_at(like, grad.address), n_classes, 0.0),
-        )
+        targets = along(pointer_at(like, soft.address), n_classes, 0.0)
+        result = along(pointer_at(like, grad.address), n_classes, 0.0)
         loss = sum_losses(n_rows, row, targets, result, steps, outcomes, with_grad)
     else:
         loss = sum_losses(

@@ -9,7 +9,7 @@ from .products import add_multiple
 
 @kernel
 def descend(hessian: NDArray, penalties: NDArray, x: NDArray, slope: NDArray, sweeps: int) -> None:
-    """Minimise over one `x[j]` after another. `slope` is kept as the quadratic's gradient at `x`."""
+    """Minimise over one `x[j]` after another. `slope` stays the quadratic's gradient at `x`."""
     for _ in range(sweeps):
         for j in range(len(x)):
             curvature = hessian[j, j]

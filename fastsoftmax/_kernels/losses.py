@@ -7,14 +7,13 @@ from numpy import float64
 from numpy.typing import NDArray
 
 from .._jit import inline, routine
-from .._simd.convert import read_scalar
 from .._simd.pointer import Pointer, lanes, stack
 from .._simd.strip import Strip, row_sum
 from .._simd.summation import add, empty_sum, value
 from .._simd.vector import Vector, first_lane, load_first, splat, store, sum_lanes
 from .._threads import Threaded, share_of
 from .._tuning import PANEL_LANES
-from .blocks import Matrix, aligned, direct_rows, fetch, is_direct, write_block
+from .blocks import Matrix, aligned, direct_rows, entry, fetch, flipped, is_direct, write_block
 from .cross_entropy import Targets, cross_entropy, label_along, target
 from .panels import Panels, block_of, block_shape, buffer, count_strips, strip_of
 
@@ -35,12 +34,9 @@ def buffers_needed(table: NDArray, panels: Panels, options: Options, like: Any) 
     return int(any(block.address and not is_direct(block, like) for block in blocks))
 
 
-@inline
+@routine
 def row_value(panels: Panels, block: Matrix, row: int, default: float) -> float:
-    if block.address == 0:
-        return default
-    stride = block.row_stride if panels.along else block.column_stride
-    return read_scalar(float64(0), block.kind, block.address + row * stride)
+    return entry(block if panels.along else flipped(block), row, 0, default)
 
 
 @routine
@@ -77,30 +73,20 @@ def panel_loss(
 ) -> float:
     height, width = block_shape(panels, panel, 0)
     n_rows = height if panels.along else width
-    soft, weighted, with_grad = (
-        table[SOFT_TARGETS, 0] != 0,
-        table[CLASS_WEIGHT, 0] != 0,
-        table[GRAD, 0] != 0,
-    )
+    soft = table[SOFT_TARGETS, 0] != 0
+    weighted = table[CLASS_WEIGHT, 0] != 0
+    with_grad = table[GRAD, 0] != 0
 
-    labels, weights, losses = (
-        stack(scratch, PANEL_LANES),
-        stack(scratch, PANEL_LANES),
-        stack(scratch, PANEL_LANES),
-    )
-    label_block, weight_block = (
-        block_of(table, panels, LABELS, panel, 0),
-        block_of(table, panels, WEIGHT, panel, 0),
-    )
+    labels = stack(scratch, PANEL_LANES)
+    weights = stack(scratch, PANEL_LANES)
+    losses = stack(scratch, PANEL_LANES)
+    label_block = block_of(table, panels, LABELS, panel, 0)
+    weight_block = block_of(table, panels, WEIGHT, panel, 0)
     for row in range(n_rows):
-        label, weight = (
-            row_value(panels, label_block, row, 0.0),
-            row_value(panels, weight_block, row, 1.0),
-        )
-        labels[row], weights[row] = (
-            label,
-            0.0 if label == options.ignore_index else weight * options.scale,
-        )
+        label = row_value(panels, label_block, row, 0.0)
+        weight = row_value(panels, weight_block, row, 1.0)
+        labels[row] = label
+        weights[row] = 0.0 if label == options.ignore_index else weight * options.scale
 
     # The gradient overwrites the converted logits, and the blended targets the converted ones.
     grads, blends = buffer(panels, scratch, 0), buffer(panels, scratch, 1)

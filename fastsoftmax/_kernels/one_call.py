@@ -7,12 +7,12 @@ divided by `total`. The `intercept` may be absent.
 from math import inf, nan
 
 import numpy as np
-from numpy import float64, intp
+from numpy import float64
 from numpy.typing import NDArray
 
 from .._jit import allocating_kernel
 from .._simd.convert import kind_of
-from .._simd.pointer import lanes, pointer
+from .._simd.pointer import lanes, pointer, to_address
 from .._simd.strip import along
 from .._simd.target import CACHE_LINE
 from . import dense
@@ -38,25 +38,21 @@ def mean_loss_grad(
 ) -> float:
     """The usual dense kernel, with its own workspace."""
     (n_classes, n_features), itemsize = grad_coef.shape, grad_coef.itemsize
-    like, task, one_share = grad_coef.dtype.type(0), intp(GRADIENT), intp(1)
-    sizes, layout = dense.plan(task, n_samples, n_features, n_classes, itemsize)
+    like = grad_coef.dtype.type(0)
+    sizes, layout = dense.plan(GRADIENT, n_samples, n_features, n_classes, itemsize)
     step = layout.feature_step
     model_bytes = padded(n_classes * (step + 1) * itemsize, CACHE_LINE)
     memory = np.zeros(model_bytes + layout.size + CACHE_LINE, np.uint8)
-    start, address = aligned(like, memory), padded(intp(memory.ctypes.data), CACHE_LINE)
+    start, address = aligned(like, memory), to_address(aligned(like, memory))
     read_block(coef, n_classes, n_features, (start, step))
     if intercept.address:
         read_block(intercept, 1, n_classes, (start + n_classes * step, 0))
-    packed, workspace = (
-        Matrix(address, kind_of(like), step * itemsize, itemsize),
-        address + model_bytes,
-    )
-    model, weighted = (
-        dense.Linear(packed, address + n_classes * packed.row_stride, 0),
-        scaled(outcomes, total),
-    )
-    accumulate(intp(0), one_share, task, sizes, X, weighted, model, ABSENT, layout, workspace, like)
-    loss = dense.collect(one_share, sizes, packed, l2, layout, workspace, grad_coef, grad_intercept)
+    packed = Matrix(address, kind_of(like), step * itemsize, itemsize)
+    workspace = address + model_bytes
+    model = dense.Linear(packed, address + n_classes * packed.row_stride, 0)
+    weighted = scaled(outcomes, total)
+    accumulate(0, 1, GRADIENT, sizes, X, weighted, model, ABSENT, layout, workspace, like)
+    loss = dense.collect(1, sizes, packed, l2, layout, workspace, grad_coef, grad_intercept)
     keep_alive(memory)
     return loss if total > 0 else nan
 

@@ -21,7 +21,9 @@ from .softmax import (
     find_max,
     log_softmax,
     logsumexp,
+    scale,
     softmax,
+    store_exp,
     store_log_softmax,
     sum_exp,
 )
@@ -33,32 +35,42 @@ MOST_LANES = VECTOR_BYTES // 4
 def each_row(
     operation: int, n_rows: int, x: Strip, x_step: int, out: Strip, result: Rows, coldness: float
 ) -> None:
-    """Lanes along a row. `x` and `out` are the first rows, and `result` is where `out` lies."""
+    """Lanes along a row. `x` and `out` are the first rows, and `result` is where `out` lies.
+
+    Each step of the formula is done for a batch of rows before the next, so that the rows overlap
+    in the CPU, and one vector logarithm serves them all.
+    """
     start, out_step = result
-    if operation == SOFTMAX:
-        for i in range(n_rows):
-            softmax(moved(x, i * x_step), coldness, moved(out, i * out_step))
-        return
-    # A logarithm costs as much as a short row, so a batch of rows takes one, each in a lane.
-    tops, logs = stack(start, MOST_LANES), stack(start, MOST_LANES)
+    tops, sums = stack(start, MOST_LANES), stack(start, MOST_LANES)
     batch = max(1, min(lanes(x), ROW_BATCH_BYTES // (len(x) * VECTOR_BYTES)))
     for first in range(0, n_rows, batch):
         count = min(batch, n_rows - first)
+        rows, outs = moved(x, first * x_step), moved(out, first * out_step)
         for i in range(count):
-            row = moved(x, (first + i) * x_step)
-            top = find_max(row)
+            tops[i] = first_lane(find_max(moved(rows, i * x_step)))
+
+        if operation == SOFTMAX:
+            for i in range(count):
+                row, top = moved(rows, i * x_step), splat(x, tops[i])
+                sums[i] = first_lane(store_exp(row, top, coldness, moved(outs, i * out_step)))
+            for i in range(count):
+                scale(moved(outs, i * out_step), splat(x, 1 / sums[i]))
+            continue
+
+        for i in range(count):
+            row, top = moved(rows, i * x_step), splat(x, tops[i])
             peak, rest = sum_exp(row, top, coldness, row, False)
-            excess = (
-                peak - 1.0 + rest if operation == LOGSUMEXP else excess_over_top(top, peak, rest)
+            defined = peak - 1.0 + rest
+            sums[i] = first_lane(
+                defined if operation == LOGSUMEXP else excess_over_top(top, peak, rest)
             )
-            tops[i], logs[i] = first_lane(top), first_lane(excess)
-        store(logs, log1p(load_first(logs, count)))
+        store(sums, log1p(load_first(sums, count)))
         for i in range(count):
             if operation == LOGSUMEXP:
-                start[(first + i) * out_step] = tops[i] + logs[i]
+                start[(first + i) * out_step] = tops[i] + sums[i]
             else:
-                row, target = moved(x, (first + i) * x_step), moved(out, (first + i) * out_step)
-                store_log_softmax(row, splat(x, tops[i]), coldness, splat(x, logs[i]), target)
+                row, top = moved(rows, i * x_step), splat(x, tops[i])
+                store_log_softmax(row, top, coldness, splat(x, sums[i]), moved(outs, i * out_step))
 
 
 @routine

@@ -84,10 +84,8 @@ def residuals(
     first, step = logits
     n_classes, width = sizes.n_classes, lanes(first)
     soft = outcomes.soft_targets.address != 0
-    label_buffer, weight_buffer = (
-        stack(first, LARGEST_SAMPLE_BLOCK),
-        stack(first, LARGEST_SAMPLE_BLOCK),
-    )
+    label_buffer = stack(first, LARGEST_SAMPLE_BLOCK)
+    weight_buffer = stack(first, LARGEST_SAMPLE_BLOCK)
     labels = fetch(corner(outcomes.labels, 0, start), 1, count, (label_buffer, 0))[0]
     weights = fetch(corner(outcomes.weights, 0, start), 1, count, (weight_buffer, 0))[0]
     soft_targets = first + 2 * n_classes * step

@@ -70,19 +70,23 @@ def store_log_softmax(
 
 
 @inline
-def softmax(x: Strip, coldness: float, out: Strip) -> None:
-    top = find_max(x)
+def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
+    """Store `exp((x - top) / temperature)`, and return each row's sum."""
     if any_lane(abs(top) == inf):
         peak, rest = sum_exp(x, top, coldness, out, True)
-        total = 1.0 + excess_over_top(top, peak, rest)
-    else:
-        terms = empty_sum(x)
-        for j in range(len(x)):
-            prefetch_following(x, j)
-            term = exp((x[j] - top) * coldness)
-            out[j] = term
-            terms = add(terms, j, term)
-        total = row_sum(x, value(terms))
+        return 1.0 + excess_over_top(top, peak, rest)
+    total = empty_sum(x)
+    for j in range(len(x)):
+        prefetch_following(x, j)
+        term = exp((x[j] - top) * coldness)
+        out[j] = term
+        total = add(total, j, term)
+    return row_sum(x, value(total))
+
+
+@inline
+def softmax(x: Strip, coldness: float, out: Strip) -> None:
+    total = store_exp(x, find_max(x), coldness, out)
     scale(out, 1.0 / total)
 
 

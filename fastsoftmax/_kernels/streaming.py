@@ -128,11 +128,9 @@ def run_phase(
     x_buffer, second_buffer = buffer(panels, scratch, X), buffer(panels, scratch, SECOND)
     has_second, has_mask = table[SECOND, 0] != 0, table[MASK, 0] != 0
     xs = fetch(block_of(table, panels, X, panel, chunk), height, width, x_buffer)
-    seconds, masks, outs = (
-        second_buffer,
-        buffer(panels, scratch, MASK),
-        buffer(panels, scratch, OUT),
-    )
+    seconds = second_buffer
+    masks = buffer(panels, scratch, MASK)
+    outs = buffer(panels, scratch, OUT)
     if has_second:
         seconds = fetch(block_of(table, panels, SECOND, panel, chunk), height, width, seconds)
     if has_mask:

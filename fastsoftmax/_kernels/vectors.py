@@ -28,14 +28,10 @@ def combine(
 ) -> None:
     """`out = x + factor * y`, and each share's part of `out . probe`."""
     start, stop = share_of(len(x), share, n_shares)
-    xs, ys = (
-        along(pointer(x) + start, stop - start, 0.0),
-        along(pointer(y) + start, stop - start, 0.0),
-    )
-    outs, probes = (
-        along(pointer(out) + start, stop - start, 0.0),
-        along(pointer(probe) + start, stop - start, 0.0),
-    )
+    xs = along(pointer(x) + start, stop - start, 0.0)
+    ys = along(pointer(y) + start, stop - start, 0.0)
+    outs = along(pointer(out) + start, stop - start, 0.0)
+    probes = along(pointer(probe) + start, stop - start, 0.0)
     total = splat(x, 0.0)
     for j in range(len(xs)):
         result = fma(ys[j], factor, xs[j])
@@ -59,20 +55,14 @@ def scale_centred(
     `shifts[share]` gains `sum(means * step)`, and then each row loses its mean over the classes.
     """
     n_features, n_classes = means.shape
-    last, shift = (
-        along(pointer(gradient[n_features]), n_classes, 0.0),
-        along(pointer(shifts[share]), n_classes, 0.0),
-    )
+    last = along(pointer(gradient[n_features]), n_classes, 0.0)
+    shift = along(pointer(shifts[share]), n_classes, 0.0)
     start, stop = share_of(n_features, share, n_shares)
     for j in range(start, stop):
-        g, mean = (
-            along(pointer(gradient[j]), n_classes, 0.0),
-            along(pointer(means[j]), n_classes, 0.0),
-        )
-        inverse, out = (
-            along(pointer(inverses[j]), n_classes, 0.0),
-            along(pointer(step[j]), n_classes, 0.0),
-        )
+        g = along(pointer(gradient[j]), n_classes, 0.0)
+        mean = along(pointer(means[j]), n_classes, 0.0)
+        inverse = along(pointer(inverses[j]), n_classes, 0.0)
+        out = along(pointer(step[j]), n_classes, 0.0)
         total = splat(step, 0.0)
         for k in range(len(g)):
             total = fma(inverse[k], g[k] - mean[k] * last[k], total)

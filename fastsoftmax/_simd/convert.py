@@ -66,11 +66,9 @@ _HALF_INFINITY, _HALF_NAN, _SINGLE_INFINITY = 0x7C00, 0x7E00, 0x7F800000
 
 
 def _from_half(code: Emitter, half: Value) -> Value:
-    build, single, word = (
-        code.builder,
-        _float_type(half.type, 4),
-        _shaped(half.type, ir.IntType(32)),
-    )
+    build = code.builder
+    single = _float_type(half.type, 4)
+    word = _shaped(half.type, ir.IntType(32))
     bits = build.zext(half, word)
     magnitude = build.and_(bits, word(0x7FFF))
     aligned = build.shl(magnitude, word(13))
@@ -91,7 +89,7 @@ def _to_half(code: Emitter, single: Value) -> Value:
     odd = build.and_(build.lshr(magnitude, word(13)), word(1))
     rounded = build.add(build.add(magnitude, odd), word(0xFFF - (_REBIAS << 23)))
     result = build.lshr(rounded, word(13))
-    # Next to 0.5 the spacing of float32 is that of the subnormal float16s, so adding it rounds them.
+    # Above 0.5, float32 is spaced like the subnormal float16s, so adding 0.5 rounds them.
     beside_half = build.bitcast(
         build.fadd(build.bitcast(magnitude, single.type), single.type(0.5)), word
     )

@@ -27,7 +27,7 @@ class Pointer:
     def window(self, count: int) -> NDArray:
         """The first `count` elements as an array. For the uncompiled primitives only."""
         memory = ctypes.c_char * (max(int(count), 0) * self.dtype.itemsize)
-        return np.frombuffer(memory.from_address(self.address), self.dtype)
+        return np.frombuffer(memoryview(memory.from_address(self.address)), self.dtype)
 
     def __add__(self, offset: int) -> "Pointer":
         return Pointer(self.address + int(offset) * self.dtype.itemsize, self.dtype, self.owner)
@@ -80,10 +80,11 @@ def _pointer_at(code: Emitter, like: Value, address: Value) -> Value:
 
 
 def to_address(p: Any) -> int:
-    """The address that a C pointer holds."""
-    return ctypes.cast(p, ctypes.c_void_p).value or 0
+    """The address that a `Pointer`, or a C pointer, holds."""
+    return p.address if isinstance(p, Pointer) else ctypes.cast(p, ctypes.c_void_p).value or 0
 
 
+@lowers(to_address, PointerType, returns=types.intp)
 @lowers(to_address, types.CPointer, returns=types.intp)
 def _to_address(code: Emitter, p: Value) -> Value:
     return code.builder.ptrtoint(p, cgutils.intp_t)
@@ -110,10 +111,8 @@ def stack_scalar(like: Any) -> NDArray:
 
 @lowers(stack_scalar, types.Type, returns=lambda like: types.Array(dtype_of(like), 0, "C"))
 def _stack_scalar(code: Emitter, like: Value) -> Value:
-    array, scalar = (
-        code.context.make_array(code.result)(code.context, code.builder),
-        code.llvm(code.result.dtype),
-    )
+    array = code.context.make_array(code.result)(code.context, code.builder)
+    scalar = code.llvm(code.result.dtype)
     data, itemsize = cgutils.alloca_once(code.builder, scalar), code.context.get_abi_sizeof(scalar)
     code.context.populate_array(
         array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None

@@ -9,6 +9,7 @@ from .problem import Point, Problem
 
 SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
 MOST_ROUNDS = 200
+FAR, ROUNDS_WHEN_FAR = 0.01, 2  # at such a relative gap the model is not worth solving exactly
 CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
 
 
@@ -24,7 +25,7 @@ def minimise_quadratic(
     penalties = np.where(np.arange(start.size) < point.theta[:-1].size, problem.l1, 0.0)
     np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
     x, slope, gain = start.copy(), gradient.copy(), 0.0
-    for _ in range(MOST_ROUNDS):
+    for rounds in range(1, MOST_ROUNDS + 1):
         descend(hessian, penalties, x, slope, SWEEPS)
         _shift_to_medians(problem, x.reshape(point.theta.shape)[:-1])
         reached = _solve_on_support(
@@ -33,14 +34,15 @@ def minimise_quadratic(
         slope = gradient + np.einsum("jk,k->j", hessian, x - start)
         penalty_change = dot(penalties, np.abs(x) - np.abs(start))
         last_gain, gain = gain, -dot(gradient + slope, x - start) / 2 - penalty_change
-        if gain <= last_gain or (reached and gain - last_gain <= CLOSE_ENOUGH * gain):
+        is_far = rounds >= ROUNDS_WHEN_FAR and gain > FAR * point.value
+        if is_far or gain <= last_gain or (reached and gain - last_gain <= CLOSE_ENOUGH * gain):
             break
     step = x - start
     return step.reshape(point.theta.shape), dot(gradient, step) + penalty_change, max(gain, 0.0)
 
 
 def _shift_to_medians(problem: Problem, coef: NDArray) -> None:
-    """Add to each row what lowers its penalty. The loss cannot tell, so no sweep would get there."""
+    """Shift each row to lower its penalty. The loss cannot tell, so sweeps would not find it."""
     ordered, n_classes = np.sort(coef, axis=1), coef.shape[1]
     shifted = (
         coef - np.clip(0, ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2])[:, None]

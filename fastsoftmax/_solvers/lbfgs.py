@@ -22,7 +22,7 @@ FIRST_INTERVAL, LONGEST_INTERVAL = 3, 25  # iterations between chances to rebuil
 SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
 FULL_CAUTION_GAP = 900  # in units of one sample's loss
 WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
-SETTLING_WINDOW = 3  # iterations at least, over which the objective must have stopped falling
+SETTLING_WINDOW = 2  # iterations at least, over which the objective must have stopped falling
 NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
 
 
@@ -55,7 +55,7 @@ def apply_inverse(
 
 
 class Curvature:
-    """What is known of the Hessian: a preconditioner, rebuilt now and then, and the latest pairs."""
+    """What is known of the Hessian: a preconditioner, rebuilt at times, and the latest pairs."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
         memory = _tuning.LBFGS_MEMORY_BYTES // (2 * point.theta.nbytes)
@@ -95,10 +95,8 @@ class Curvature:
             self.due = iteration + self._interval(iteration)
 
     def remember(self, before: Point, after: Point) -> None:
-        step, change = (
-            plus(after.theta, -1, before.theta),
-            plus(after.gradient, -1, before.gradient),
-        )
+        step = plus(after.theta, -1, before.theta)
+        change = plus(after.gradient, -1, before.gradient)
         self.pairs.append(Pair(step, change, dot(step, change)))
 
     def inverse(self, region: orthant.WholeSpace) -> Inverse:
@@ -120,7 +118,7 @@ class Progress:
         self.values, self.gains, self.noise = [point.value], [point.value], noise(problem)
 
     def has_settled(self, small: float) -> bool:
-        """Whether the latest tenth of the iterations, a fair guess at what is left, gained little."""
+        """Whether the latest tenth of the iterations, a guide to what is left, gained little."""
         recent = self.values[-1 - max(SETTLING_WINDOW, len(self.values) // 10) :]
         return recent[0] - recent[-1] <= 2 * small
 

@@ -33,7 +33,7 @@ def search(
             change = _change_by_gradient(problem, start, trial)
         if change <= SUFFICIENT_DECREASE * length * slope:
             return trial
-        # The minimum of the parabola through what is known, kept within reason. NaN takes the least.
+        # The minimum of the parabola through what is known, within reason. NaN takes the least.
         shrink = slope * length / (2 * (slope * length - change))
         length *= min(0.5, max(0.1, shrink))
     return None
@@ -49,7 +49,7 @@ def _change_by_gradient(problem: Problem, start: Point, end: Point) -> float:
 
 
 def search_far(problem: Problem, start: Point, step: NDArray, slope: float) -> Point | None:
-    """`search` along `step`, and twice as far if that is better still: for steps that were dear to find."""
+    """`search` along `step`, and twice as far if that is better: for steps dear to find."""
     best = search(problem, start, lambda length: plus(start.theta, length, step), slope)
     if best is not None and not problem.l1 and dot(best.gradient, step) < STILL_STEEP * slope:
         further = problem.at(plus(start.theta, 2, step))

@@ -17,7 +17,7 @@ CG_RESIDUAL = 0.05  # of a gain that matters: covers a preconditioner that is th
 
 
 def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
-    """Newton's method with the whole Hessian. It goes well past `tol`, for the coefficients' sake."""
+    """Newton's method with the whole Hessian. It goes past `tol`, for the coefficients' sake."""
     judge, size = Judge(problem, tol, polish=min(tol, tol**2)), point.theta.size
     while True:
         hessian = _pin_class_means(problem, problem.hessian(point.theta)).reshape(size, size)
@@ -54,7 +54,7 @@ def conjugate_gradients(
 
     Stops when what is left looks negligible beside the gain so far, or beside a `small` one.
     """
-    step, residual, gains = np.zeros(slope.shape), -slope, []
+    step, residual, gains = np.zeros(slope.shape), -slope, list[float]()
     direction = precondition(residual)
     size = dot(residual, direction)
     while size > 0 and len(gains) < MOST_CG_STEPS:

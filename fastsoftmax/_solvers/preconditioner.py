@@ -39,7 +39,7 @@ class Diagonal:
         self.inverses = _inverse(second)
 
     def __call__(self, gradient: NDArray) -> NDArray:
-        """The step for a gradient. Its rows sum to zero, as the optimum's do under an L2 penalty."""
+        """The step for a gradient. Its rows sum to zero, as the optimum's do without L1."""
         step = np.empty(gradient.shape)
         shifts = np.zeros((count_shares(gradient.size, len(self.means)), gradient.shape[1]))
         scale_centred(len(shifts), gradient, self.means, self.inverses, step, shifts)
@@ -51,11 +51,9 @@ class Diagonal:
         """The same for vectors of only the `free` parameters, with the others held still."""
         n_classes = len(self.inverse_masses)
         coefs = free[free < self.means.size]
-        means, inverses, classes = (
-            self.means.ravel()[coefs],
-            self.inverses.ravel()[coefs],
-            coefs % n_classes,
-        )
+        means = self.means.ravel()[coefs]
+        inverses = self.inverses.ravel()[coefs]
+        classes = coefs % n_classes
 
         def apply(gradient: NDArray) -> NDArray:
             if len(coefs) == len(free):
@@ -84,14 +82,12 @@ class Blocks:
         else:
             confusion = problem.confusion(theta)
             self.groups = groups = _find_groups(confusion)
-            masses, members = (
-                np.einsum("gk,km,gm->g", groups, confusion, 1 - groups),
-                groups.sum(axis=1),
-            )
+            masses = np.einsum("gk,km,gm->g", groups, confusion, 1 - groups)
+            members = groups.sum(axis=1)
             shares = members * (n_classes - members) / (n_classes - 1)  # of a lone class's penalty
 
         draw = problem.draw(theta, self.groups, _rows_wanted(size) * _inverse(masses))
-        # Any point among the rows will do as the origin: the column of ones makes up the difference.
+        # Any point among the rows will do as the origin: the column of ones makes up the rest.
         self.origin = problem.typical_row - (0 if problem.centre is None else problem.centre)
         grams = aligned_zeros((len(masses), size, size), problem.dtype)
         weights = draw.weights / n_classes if pooled else draw.weights
@@ -152,7 +148,7 @@ def _blocks_cost(problem: Problem, pooled: bool) -> float:
 
 
 def _find_groups(confusion: NDArray) -> NDArray:
-    """Rows of 0 and 1: each class alone, then the loosest groups that merging by confusion finds."""
+    """Rows of 0 and 1: each class alone, then the loosest groups of confused classes."""
     n_classes = len(confusion)
     clusters, between, merged = np.eye(n_classes), confusion.copy(), []
     for _ in range(n_classes - 3):

@@ -27,7 +27,7 @@ class Judge:
         self.runaways = self.polished = 0
 
     def verdict(self, point: Point, step: NDArray, gain: float, stuck: bool) -> Verdict | None:
-        """Given the Newton step that led to `point`, its predicted `gain`, and whether it failed."""
+        """Given the Newton step that led to `point`, its predicted `gain`, and if it failed."""
         if has_separated(self.problem, point):
             return Verdict.SEPARABLE
         gap = gain / point.value if gain else 0.0
