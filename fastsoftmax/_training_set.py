@@ -52,6 +52,8 @@ class TrainingSet:
         bounds = samples.bounds()
         if not np.isfinite(bounds).all():
             samples.check_finite()
+        if (too_large := np.abs(bounds).max(axis=0) > _LARGEST_FEATURE).any():
+            raise ValueError(f"column {too_large.argmax()} of X is too large to square: rescale it")
         totals = samples.class_totals()
         weights = class_weights(class_weight, self.classes, totals)
         totals = totals * weights
@@ -73,10 +75,6 @@ class TrainingSet:
 
     def _is_beyond_float32(self) -> bool:
         """Whether the squares of some feature, or the weights, would overflow or vanish in it."""
-        if self.reach.max(initial=0) > _LARGEST_FEATURE:
-            raise ValueError(
-                f"column {self.reach.argmax()} of X is too large to square: rescale it"
-            )
         scales = np.r_[self.reach[self.reach > 0], self.totals.sum() / self.samples.shape[0]]
         return bool(scales.max() > _FLOAT32_SCALE or scales.min() < 1 / _FLOAT32_SCALE)
 

@@ -222,14 +222,13 @@ def check_has_rows(n_samples: int) -> None:
         raise ValueError("X has no rows: at least one sample is needed")
 
 
+def _index_array(array: NDArray) -> NDArray:
+    return np.ascontiguousarray(array, np.int32 if array.dtype == np.int32 else np.int64)
+
+
 def csr_structure(X: Any) -> tuple[NDArray, NDArray]:
     """`indices` and `indptr`, as contiguous int32 or int64, once they are safe to follow."""
-    indices: NDArray
-    indptr: NDArray
-    indices, indptr = (
-        np.ascontiguousarray(a, np.int32 if a.dtype == np.int32 else np.int64)
-        for a in (X.indices, X.indptr)
-    )
+    indices, indptr = _index_array(X.indices), _index_array(X.indptr)
     n_rows, n_columns = X.shape
     malformed = "that makes X a malformed CSR matrix: "
     check_shape(indptr, (n_rows + 1,), "X.indptr", "or X is a malformed CSR matrix")

@@ -39,7 +39,7 @@ def test_it_hits_survives_damage_and_is_never_stale(package):
         assert probe(package) == "0.25 miss"
     assert probe(package) == "0.25 hit"
     callee = package / "_kernels" / "softmax.py"
-    callee.write_text(callee.read_text().replace("1.0 / total", "2.0 / total"))
+    callee.write_text(callee.read_text().replace("x[j] * factor", "x[j] * factor * 2.0"))
     assert probe(package) == "0.5 miss"
     assert not entry.exists()
 

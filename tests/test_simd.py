@@ -9,8 +9,12 @@ import pytest
 from numba.core.registry import cpu_target
 
 import fastsoftmax as fs
+from fastsoftmax._kernels.blocks import ABSENT, matrix
+from fastsoftmax._kernels.embedded import BAD_LABEL, total_weight
 from fastsoftmax._kernels.products import add_product, dot_rows
+from fastsoftmax._kernels.samples import Outcomes
 from fastsoftmax._simd import elementary, target
+from fastsoftmax._simd.convert import KINDS
 from fastsoftmax._simd.pointer import pointer
 from fastsoftmax._simd.strip import along
 
@@ -69,6 +73,15 @@ def test_logarithms_of_special_values(dtype):
 def test_every_float16_is_read_and_written_exactly():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)[:, None]
     np.testing.assert_array_equal(fs.logsumexp(halves, axis=1), halves[:, 0])
+
+
+@pytest.mark.parametrize("stored", [*KINDS])
+def test_the_first_element_of_every_dtype_is_read(stored):
+    """An offset of 0 is where a load can be optimised away: see `Emitter.to_pointer`."""
+    labels, weights = np.zeros(3, stored), np.ones(3, stored)
+    assert total_weight(3, 1, Outcomes(matrix(labels), ABSENT, matrix(weights), 1.0)) == 3
+    labels[0] = 1
+    assert total_weight(3, 1, Outcomes(matrix(labels), ABSENT, ABSENT, 1.0)) == BAD_LABEL
 
 
 def test_float16_results_are_rounded_as_numpy_rounds(rng):

@@ -8,7 +8,9 @@ from .report import DOCS, provenance
 SECTIONS = {
     "kernels": ("performance.md", kernels.targets),
     "sweep": ("performance.md", kernels.sweep),
-    "fits": ("performance.md", fits.to_the_optimum),
+    "images": ("performance.md", fits.images),
+    "text": ("performance.md", fits.text),
+    "small": ("performance.md", fits.small_sets),
     "l1": ("performance.md", fits.with_l1),
     "resources": ("performance.md", limits.resources),
     "exp": ("mathematics.md", limits.exp_error),

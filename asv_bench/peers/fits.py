@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+import timeit
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -117,125 +118,98 @@ def _our_fit(X, y, **options):
     return median_times({0: lambda: ours("fit")(X, y, **options)})[0], model
 
 
-def to_the_optimum():
+HEADER = ["Data", "Time", "Gap", "scikit-learn's best", "Its time", "Its gap", "Speed-up", "Target"]
+
+
+def _race(name, X, y, optimum, target, peer):
+    seconds, model = _our_fit(X, y)
+    gap = objective(model.coef, model.intercept, X, y) / optimum - 1
+    peer_seconds, peer_gap, solver = peer(X, y, optimum)
+    speedup = peer_seconds / seconds
+    theirs = [f"`{solver}`", duration(peer_seconds), f"{peer_gap:.0e}"]
+    verdict = [f"{speedup:.1f}x", judged(f"{target}x", speedup >= target)]
+    return [name, duration(seconds), f"{max(gap, 0):.0e}", *theirs, *verdict]
+
+
+def images():
+    if not FASHION_MNIST.exists():
+        return "Not measured: it needs Debian's `dataset-fashion-mnist`."
     rows, notes = [], []
-
-    def add(name, X, y, optimum, target, peer):
-        seconds, model = _our_fit(X, y)
-        gap = objective(model.coef, model.intercept, X, y) / optimum - 1
-        peer_seconds, peer_gap, solver = peer(X, y, optimum)
-        speedup = peer_seconds / seconds
-        rows.append(
-            [
-                name,
-                duration(seconds),
-                f"{max(gap, 0):.0e}",
-                f"`{solver}`",
-                duration(peer_seconds),
-                f"{peer_gap:.0e}",
-                f"{speedup:.1f}x",
-                judged(f"{target}x", speedup >= target),
-            ]
-        )
-        print(*rows[-1], sep=" | ", flush=True)
-        return model
-
-    def newton_cholesky(X, y, optimum):
-        runs = [logistic_regression(X, y, solver="newton-cholesky") for _ in range(15)]
-        return (
-            np.median([seconds for seconds, _ in runs]),
-            runs[0][1] / optimum - 1,
-            "newton-cholesky",
-        )
-
-    for dtype in (np.float32, np.float64) if FASHION_MNIST.exists() else ():
+    peer = functools.partial(_best_solver, ["newton-cg", "newton-cholesky", "sag"])
+    for dtype in np.float32, np.float64:
         (X, y), name = fashion_mnist(dtype), f"Fashion-MNIST, {dtype.__name__}"
-        model = add(
-            name,
-            X,
-            y,
-            0.349892807,
-            25,
-            lambda *data: _best_solver(["newton-cg", "newton-cholesky", "sag"], *data),
-        )
+        rows.append(_race(name, X, y, 0.349892807, 25, peer))
+        model, memory = ours("fit")(X, y), allocated(functools.partial(ours("fit"), X, y))
         accuracy = model.score(*fashion_mnist(dtype, "t10k"))
-        memory = allocated(lambda X=X, y=y: ours("fit")(X, y))
         notes.append(
             f"{name}: {model.n_iter} iterations, test accuracy {accuracy:.4f}, "
             f"and {memory / 1e6:.0f} MB beyond `X` (target: 256)."
         )
-    for name, solvers in {
-        "WordNet": ["sag", "saga"],
-        "WordNet, batch solver": ["newton-cg"],
-    }.items():
-        if WORDNET.exists():
-            add(name, *wordnet(), 1.3219265017, 20, functools.partial(_best_solver, solvers))
-    for name, optimum in ("iris", 0.19257544402728), ("wine", 0.06223571989679), ("digits", None):
-        X, y = small(name)
-        optimum = optimum or logistic_regression(X, y, solver="newton-cholesky", tol=1e-12)[1]
-        add(name, X, y, optimum, 1, newton_cholesky)
-    header = [
-        "Data",
-        "Time",
-        "Gap",
-        "scikit-learn's best",
-        "Its time",
-        "Its gap",
-        "Speed-up",
-        "Target",
+    return "\n\n".join([table(HEADER, rows), *notes])
+
+
+def text():
+    if not WORDNET.exists():
+        return "Not measured: it needs Debian's `wordnet-base`."
+    data, peers = wordnet(), {"WordNet": ["sag", "saga"], "WordNet, batch solver": ["newton-cg"]}
+    rows = [
+        _race(name, *data, 1.3219265017, 20, functools.partial(_best_solver, solvers))
+        for name, solvers in peers.items()
     ]
-    return "\n\n".join([table(header, rows), *notes])
+    return table(HEADER, rows)
+
+
+def small_sets():
+    def newton_cholesky(X, y, optimum):
+        runs = [logistic_regression(X, y, solver="newton-cholesky") for _ in range(15)]
+        seconds, values = zip(*runs, strict=True)
+        return np.median(seconds), values[0] / optimum - 1, "newton-cholesky"
+
+    digits = logistic_regression(*small("digits"), solver="newton-cholesky", tol=1e-12)[1]
+    optima = {"iris": 0.19257544402728, "wine": 0.06223571989679, "digits": digits}
+    rows = [_race(name, *small(name), best, 1, newton_cholesky) for name, best in optima.items()]
+    return table(HEADER, rows)
+
+
+def _beside_saga(name, X, y, epochs):
+    seconds, model = _our_fit(X, y, l1_ratio=1)
+    saga_seconds, saga_value = logistic_regression(X, y, solver="saga", l1_ratio=1, max_iter=epochs)
+    as_low, _ = _our_fit(X, y, l1_ratio=1, callback=lambda m: m.history[-1] <= saga_value)
+    speedup = saga_seconds / as_low
+    saga = [f"{name}, `max_iter={epochs}`", duration(saga_seconds), f"{saga_value:.7f}"]
+    race = [duration(as_low), f"{speedup:.1f}x", judged("10x", speedup >= 10)]
+    return [*saga, *race, duration(seconds), f"{model.history[-1]:.7f}"]
+
+
+def _path(name, X, y):
+    """Cold fits are timed on each side of the path, so that a drift in speed cancels."""
+
+    def seconds(fit):
+        return timeit.timeit(fit, number=1)
+
+    def cold(Cs):
+        return sum(seconds(functools.partial(ours("fit"), X, y, C=C, l1_ratio=1)) for C in Cs)
+
+    Cs = np.geomspace(0.01, 1, 20)
+    before, path = cold(Cs[::2]), seconds(lambda: ours("fit_path")(X, y, Cs, l1_ratio=1))
+    share = path / (before + cold(Cs[1::2]))
+    return [name, duration(path), f"{share:.0%}", judged("well under 50%", share <= 0.45)]
 
 
 def with_l1():
-    rows, paths = [], []
-    for name, load in [
-        ("digits", lambda: small("digits")),
-        *[("WordNet", wordnet)] * WORDNET.exists(),
-    ]:
-        X, y = load()
-        seconds, model = _our_fit(X, y, l1_ratio=1)
-        peer_seconds, peer_value = logistic_regression(X, y, solver="saga", l1_ratio=1)
-        as_low, _ = _our_fit(
-            X, y, l1_ratio=1, callback=lambda m, value=peer_value: m.history[-1] <= value
-        )
-        speedup = peer_seconds / as_low
-        rows.append(
-            [
-                name,
-                duration(peer_seconds),
-                f"{peer_value:.7f}",
-                duration(as_low),
-                f"{speedup:.0f}x",
-                judged("10x", speedup >= 10),
-                duration(seconds),
-                f"{model.history[-1]:.7f}",
-            ]
-        )
-        print(*rows[-1], sep=" | ", flush=True)
-
-        Cs, start = np.geomspace(0.01, 1, 20), time.perf_counter()
-        ours("fit_path")(X, y, Cs, l1_ratio=1)
-        path = time.perf_counter() - start
-        for C in Cs:
-            ours("fit")(X, y, C=C, l1_ratio=1)
-        share = path / (time.perf_counter() - start - path)
-        paths.append([name, duration(path), f"{share:.0%}", judged("under 50%", share < 0.5)])
-    header = [
-        "L1, C=1",
-        "`saga`'s time",
-        "Its objective",
-        "Our time to that",
-        "Speed-up",
+    data = {"digits": small("digits")} | ({"WordNet": wordnet()} if WORDNET.exists() else {})
+    runs = [("digits", 100), ("digits", 10_000), ("WordNet", 3)]
+    rows = [_beside_saga(name, *data[name], epochs) for name, epochs in runs if name in data]
+    header = ["L1, C=1", "`saga`'s time", "Its objective", "Our time to that", "Speed-up", "Target"]
+    paths = [_path(name, *arrays) for name, arrays in data.items()]
+    path_header = [
+        "L1 path, 20 values of C from 0.01 to 1",
+        "Time",
+        "Share of 20 cold fits",
         "Target",
-        "Our time to the optimum",
-        "Our objective",
     ]
     return (
-        table(header, rows)
+        table([*header, "Our whole fit", "Our objective"], rows)
         + "\n\n"
-        + table(
-            ["L1 path, 20 values of C from 0.01 to 1", "Time", "Share of 20 cold fits", "Target"],
-            paths,
-        )
+        + table(path_header, paths)
     )

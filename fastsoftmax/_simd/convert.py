@@ -122,7 +122,7 @@ def _cases(code: Emitter, kind: Value, families: str) -> Iterator[np.dtype]:
 
 def _read(code: Emitter, like: Value, kind: Value, address: Value) -> Value:
     build, target = code.builder, code.llvm(code.result)
-    source = build.inttoptr(address, cgutils.voidptr_t)
+    source = code.to_pointer(address, cgutils.voidptr_t)
     result = cgutils.alloca_once(build, target)
     for dtype in _cases(code, kind, "fiu"):
         bits = code.load(source, _shaped(target, ir.IntType(8 * dtype.itemsize)))
@@ -138,7 +138,7 @@ def _read(code: Emitter, like: Value, kind: Value, address: Value) -> Value:
 
 
 def _write(code: Emitter, kind: Value, address: Value, value: Value) -> None:
-    target = code.builder.inttoptr(address, cgutils.voidptr_t)
+    target = code.to_pointer(address, cgutils.voidptr_t)
     for dtype in _cases(code, kind, "f"):
         resized = _resize(code, value, _float_type(value.type, dtype.itemsize))
         if dtype.itemsize == 2:

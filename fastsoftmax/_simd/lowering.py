@@ -134,6 +134,13 @@ class Emitter:
             "<", index, self.splat(self.builder.trunc(count, INT32), lanes)
         )
 
+    def to_pointer(self, address: ir.Value, kind: ir.Type) -> ir.Value:
+        # Numba optimises a callee again after code generation has rewritten `a + b` as an offset
+        # from the pointer `b`. If `b` then folds to 0, LLVM would drop the load as undefined.
+        # llvmlite's own `add` does not know this attribute.
+        set.add(self.builder.function.attributes, "null_pointer_is_valid")
+        return self.builder.inttoptr(address, kind)
+
     # `align=1` throughout: LLVM would otherwise assume that a whole vector is aligned.
     def load(self, pointer: ir.Value, kind: ir.Type) -> ir.Value:
         return self.builder.load(self.builder.bitcast(pointer, kind.as_pointer()), align=1)

@@ -76,7 +76,7 @@ def pointer_at(like: Any, address: int) -> Pointer:
 
 @lowers(pointer_at, types.Type, types.Integer, returns=_pointer_like)
 def _pointer_at(code: Emitter, like: Value, address: Value) -> Value:
-    return code.builder.inttoptr(address, code.llvm(code.result))
+    return code.to_pointer(address, code.llvm(code.result))
 
 
 def to_address(p: Any) -> int:
@@ -146,4 +146,4 @@ def prefetch(address: int) -> None:
 
 @lowers(prefetch, types.Integer)
 def _prefetch(code: Emitter, address: Value) -> None:
-    code.prefetch(code.builder.inttoptr(address, cgutils.voidptr_t), cache_level=2)
+    code.prefetch(code.to_pointer(address, cgutils.voidptr_t), cache_level=2)

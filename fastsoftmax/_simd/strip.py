@@ -149,7 +149,7 @@ def _scatter_pattern(code: Emitter, strip: Any, start: Value, whole: Value) -> t
     offsets = build.mul(offsets, code.splat(strip.lane_step, count))
     addresses = build.add(code.splat(build.ptrtoint(start, intp), count), offsets)
     mask = code.first_lanes(build.select(whole, intp(count), strip.tail), count)
-    return build.inttoptr(addresses, ir.VectorType(start.type, count)), mask
+    return code.to_pointer(addresses, ir.VectorType(start.type, count)), mask
 
 
 @lowers(operator.getitem, StripType, Integer, returns=vector_like)
