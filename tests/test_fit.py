@@ -99,6 +99,10 @@ def test_probabilities_are_scikit_learns(rng, solver, n_classes, form, options):
     X, y, _, _ = make_problem(rng, 300, 6, n_classes)
     weights = rng.random(300)
     model = fs.fit(form(X), y, sample_weight=weights, tol=1e-12, **options)
+    if options == {"class_weight": "balanced"}:  # older scikit-learns leave the weights out of it
+        options = {
+            "class_weight": dict(enumerate(weights.sum() / n_classes / np.bincount(y, weights)))
+        }
     assert_allclose(
         model.predict_proba(form(X)),
         scikit_learn(X, y, weights, **options).predict_proba(X),
@@ -164,6 +168,25 @@ def test_l1_meets_the_optimality_conditions(rng, solver, form, n_classes, option
     model = fs.fit(form(X), y, C=0.2, tol=1e-12, **options)
     assert_optimal(model, X, y, 1e-3)
     assert_allclose(model.history[-1], objective(model, X, y))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_l1_on_a_sparse_column_that_is_nearly_the_intercept(seed):
+    X, y, _, _ = make_problem(np.random.default_rng(seed), 100, 3, 8)
+    X = X * [0.002, 0.02, 0.4] + [0, 100, 0]
+    model = fs.fit(scipy.sparse.csr_array(X), y, C=100, l1_ratio=0.5)
+    assert_allclose(model.history[-1], fs.fit(X, y, C=100, l1_ratio=0.5).history[-1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_a_weak_l1_penalty_finds_the_shift_that_the_loss_cannot_see(rng, solver, l1_ratio):
+    X, y, _, _ = make_problem(rng, 1000, 40, 3)
+    coef = fs.fit(X, y, C=100, l1_ratio=l1_ratio).coef
+    penalties = [
+        (l1_ratio * abs(c) + (1 - l1_ratio) / 2 * c**2).sum(axis=0)
+        for c in (coef, coef + 1e-4, coef - 1e-4)
+    ]
+    assert not np.argmin(penalties, axis=0).any()
 
 
 def test_l1_on_unscaled_digits_is_exact():

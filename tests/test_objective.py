@@ -231,6 +231,11 @@ def test_objective_layout_precision_and_pickling(rng):
         fs.Objective(X, 0 * y)
 
 
+def test_hessp_is_accurate_when_one_class_dominates():
+    objective = fs.Objective(np.float32([[1]]), [0], n_classes=2, fit_intercept=False)
+    assert_allclose(objective.hessp([20, 0], [1, 0]), np.exp(-20) * np.array([1, -1]), rtol=1e-5)
+
+
 def test_no_weight_gives_a_nan_loss_and_no_gradient():
     result = fs.loss_grad([[1.0]], [0], [[1.0], [2.0]], sample_weight=[0])
     assert np.isnan(result.loss)

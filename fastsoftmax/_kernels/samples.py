@@ -58,11 +58,14 @@ def add_intercept(logits: Strip, intercept: Pointer) -> None:
 @inline
 def hessian_residuals(p: Strip, direction: Strip, weight: Vector) -> None:
     """Overwrite `p` with `weight * (diag(p) - p p^T) direction`."""
-    mean = splat(p, 0.0)
+    # Measured from a dominant class's entry, the mean is small, and subtracting it cancels nothing.
+    origin = mean = splat(p, 0.0)
     for k in range(len(p)):
-        mean = fma(p[k], direction[k], mean)
+        origin = where(p[k] > 0.5, direction[k], origin)
     for k in range(len(p)):
-        p[k] = weight * p[k] * (direction[k] - mean)
+        mean = fma(p[k], direction[k] - origin, mean)
+    for k in range(len(p)):
+        p[k] = weight * p[k] * ((direction[k] - origin) - mean)
 
 
 @routine

@@ -8,8 +8,9 @@ from .algebra import Cholesky, damping, dot
 from .problem import Point, Problem
 
 SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
-MOST_ROUNDS = 200
-FAR, ROUNDS_WHEN_FAR = 0.01, 2  # at such a relative gap the model is not worth solving exactly
+MOST_ROUNDS = 50
+QUICK_ROUNDS = 2
+FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
 CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
 
 
@@ -24,33 +25,41 @@ def minimise_quadratic(
     start, gradient = point.theta.ravel(), point.gradient.ravel()
     penalties = np.where(np.arange(start.size) < point.theta[:-1].size, problem.l1, 0.0)
     np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
-    x, slope, gain = start.copy(), gradient.copy(), 0.0
+    x, gain, features = start.copy(), 0.0, np.arange(len(point.theta) - 1)
+
+    def slope() -> NDArray:
+        return gradient + np.einsum("jk,k->j", hessian, x - start)
+
     for rounds in range(1, MOST_ROUNDS + 1):
-        descend(hessian, penalties, x, slope, SWEEPS)
-        _shift_to_medians(problem, x.reshape(point.theta.shape)[:-1])
-        reached = _solve_on_support(
-            hessian, penalties, x, gradient + np.einsum("jk,k->j", hessian, x - start)
-        )
-        slope = gradient + np.einsum("jk,k->j", hessian, x - start)
+        descend(hessian, penalties, x, slope(), SWEEPS)
+        shift_to_least_penalty(problem, x.reshape(point.theta.shape), features)
+        # A solve that falls short zeroes a coefficient, which a sweep might only bring back.
+        # So after the first rounds it is repeated, on ever fewer coefficients, until it arrives.
+        reached = _solve_on_support(hessian, penalties, x, slope())
+        while not reached and rounds > QUICK_ROUNDS:
+            reached = _solve_on_support(hessian, penalties, x, slope())
         penalty_change = dot(penalties, np.abs(x) - np.abs(start))
-        last_gain, gain = gain, -dot(gradient + slope, x - start) / 2 - penalty_change
-        is_far = rounds >= ROUNDS_WHEN_FAR and gain > FAR * point.value
-        if is_far or gain <= last_gain or (reached and gain - last_gain <= CLOSE_ENOUGH * gain):
+        last_gain, gain = gain, -dot(gradient + slope(), x - start) / 2 - penalty_change
+        is_far = rounds >= QUICK_ROUNDS and gain > FAR * point.value
+        if is_far or (reached and gain - last_gain <= CLOSE_ENOUGH * abs(gain)):
             break
     step = x - start
     return step.reshape(point.theta.shape), dot(gradient, step) + penalty_change, max(gain, 0.0)
 
 
-def _shift_to_medians(problem: Problem, coef: NDArray) -> None:
-    """Shift each row to lower its penalty. The loss cannot tell, so sweeps would not find it."""
-    ordered, n_classes = np.sort(coef, axis=1), coef.shape[1]
-    shifted = (
-        coef - np.clip(0, ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2])[:, None]
-    )
-    old, new = (
-        (problem.l1 * np.abs(c) + problem.l2 / 2 * c**2).sum(axis=1) for c in (coef, shifted)
-    )
-    coef[new < old] = shifted[new < old]
+def shift_to_least_penalty(problem: Problem, coef: NDArray, rows: NDArray) -> None:
+    """Add to each of these rows the number that minimises its penalty.
+
+    The loss cannot tell, so neither solver has the curvature to find it. It is the median of the
+    row's entries and of the minima that the penalty would have for each count of negative ones.
+    """
+    entries, n_classes = coef[rows], coef.shape[1]
+    pulls = problem.l1 * np.arange(-n_classes, n_classes + 1, 2) / n_classes
+    if problem.l2:
+        minima = entries.mean(axis=1, keepdims=True) + pulls / problem.l2
+    else:
+        minima = np.tile(np.where(pulls == 0, 0, np.copysign(np.inf, pulls)), (len(entries), 1))
+    coef[rows] = entries - np.sort(np.hstack([entries, minima]), axis=1)[:, [n_classes]]
 
 
 def _solve_on_support(hessian: NDArray, penalties: NDArray, x: NDArray, slope: NDArray) -> bool:

@@ -23,6 +23,8 @@ SETTLED = 0.01  # after a relative decrease this small, the curvature is much as
 FULL_CAUTION_GAP = 900  # in units of one sample's loss
 WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
 SETTLING_WINDOW = 2  # iterations at least, over which the objective must have stopped falling
+QUICK_FIT, UNPENALISED_TRUST = 40, 1e-6
+SLOW_FIT = 100  # iterations; such a fit is still slowing down, so more is left than it seems
 NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
 
 
@@ -120,7 +122,12 @@ class Progress:
     def has_settled(self, small: float) -> bool:
         """Whether the latest tenth of the iterations, a guide to what is left, gained little."""
         recent = self.values[-1 - max(SETTLING_WINDOW, len(self.values) // 10) :]
-        return recent[0] - recent[-1] <= 2 * small
+        allowance = 2 if len(self.values) < SLOW_FIT else 0.5
+        return recent[0] - recent[-1] <= allowance * small
+
+    def trust(self) -> float:
+        """How far the curvature can be believed: the iterations grow as the root of its error."""
+        return min(1, (QUICK_FIT / len(self.values)) ** 2)
 
     def is_lost_in_noise(self) -> bool:
         if len(self.values) <= NOISE_WINDOW:
@@ -141,8 +148,10 @@ def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
         finished = lost or (gain <= small and progress.has_settled(small))
         reached = None if finished else _advance(problem, point, region, step, gain)
         if is_check := reached is None:
-            curvature.refresh(point, iteration, gain, now=True)
-            step, gain = _newton_step(problem, region, curvature.inverse(region), small)
+            # Without a penalty the check must resolve the flattest directions, which may run away.
+            curvature.refresh(point, iteration, gain * problem.is_penalised, now=True)
+            matters = small * (progress.trust() if problem.is_penalised else UNPENALISED_TRUST)
+            step, gain = _newton_step(problem, region, curvature.inverse(region), matters)
             reached = _advance(problem, point, region, step, gain)
         if reached is not None:
             curvature.remember(point, reached)

@@ -11,7 +11,7 @@ from .line_search import search_far
 from .problem import Iterations, Point, Problem
 from .stopping import Judge
 
-MOST_CG_STEPS = 100
+MOST_CG_STEPS = 200
 CG_WINDOW = 2  # steps at least, over which the gain must have died down
 CG_RESIDUAL = 0.05  # of a gain that matters: covers a preconditioner that is this far off
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import plus
+from .lasso import shift_to_least_penalty
 from .preconditioner import Blocks, Diagonal, Inverse
 from .problem import Point, Problem
 
@@ -32,9 +33,10 @@ class WholeSpace:
 class Orthant(WholeSpace):
     """The intercepts, the non-zero coefficients, and the zeros whose gradient beats the penalty."""
 
-    def __init__(self, point: Point, l1: float, fit_intercept: bool) -> None:
+    def __init__(self, problem: Problem, point: Point) -> None:
+        self.problem, l1 = problem, problem.l1
         movable = (point.theta != 0) | (point.gradient > l1) | (point.gradient < -l1)
-        movable[-1] = fit_intercept
+        movable[-1] = problem.fit_intercept
         self.theta, self.free = point.theta, np.flatnonzero(movable)
         theta, gradient = self.gather(point.theta), self.gather(point.gradient)
         self.signs = np.sign(np.where(theta == 0, -gradient, theta)) * (
@@ -57,8 +59,12 @@ class Orthant(WholeSpace):
     def advance(self, length: float, step: NDArray) -> NDArray:
         """Stop each coefficient at zero rather than let it change sign."""
         moved = self.gather(self.theta) + length * step
-        return self.scatter(np.where(moved * self.signs < 0, 0.0, moved))
+        theta = self.scatter(np.where(moved * self.signs < 0, 0.0, moved))
+        # A row that is mostly zeros has nothing to gain from a shift.
+        counts = np.bincount(self.free // theta.shape[1], minlength=len(theta))[:-1]
+        shift_to_least_penalty(self.problem, theta, np.flatnonzero(2 * counts > theta.shape[1]))
+        return theta
 
 
 def around(problem: Problem, point: Point) -> WholeSpace:
-    return Orthant(point, problem.l1, problem.fit_intercept) if problem.l1 else WholeSpace(point)
+    return Orthant(problem, point) if problem.l1 else WholeSpace(point)
