@@ -1,9 +1,12 @@
 """asv over the project's commits, each in an environment of its own."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+from .benchmarks.contenders import NO_SKIPPING
 
 HERE = Path(__file__).parent
 SITE = HERE / ".asv" / "html"
@@ -43,6 +46,7 @@ def compare(base, head, factor, bench):
 
 
 def check():
+    os.environ[NO_SKIPPING] = "1"
     here = ("--python", "same")
     return (
         _describe_machine()

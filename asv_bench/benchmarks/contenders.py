@@ -6,17 +6,21 @@ call to time. It raises `ImportError` or `NotImplementedError` if it cannot take
 
 import functools
 import importlib
+import os
 
 import numpy as np
 
 OURS, NAIVE = "fastsoftmax", "naive NumPy"
+NO_SKIPPING = "FASTSOFTMAX_BENCH_STRICT"  # set by the check of the present commit, which has it all
 
 
 def ours(name):
     """A public name. asv skips a benchmark that raises this error, as an old commit's would."""
     try:
         return functools.reduce(getattr, name.split("."), importlib.import_module("fastsoftmax"))
-    except (ImportError, AttributeError) as error:
+    except AttributeError as error:
+        if os.environ.get(NO_SKIPPING):
+            raise
         raise NotImplementedError(f"this commit has no {name}") from error
 
 
