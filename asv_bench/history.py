@@ -10,6 +10,8 @@ from .benchmarks.contenders import NO_SKIPPING
 
 HERE = Path(__file__).parent
 SITE = HERE / ".asv" / "html"
+# A process for every case would be slow, and each suite's `setup_cache` runs all of them anyway.
+ONE_CASE_EACH = r"^(kernels.*'predict|fits.*'digits'|scaling.(Threads|Growth.*, 1,)|startup)"
 
 
 def asv(*arguments):
@@ -40,18 +42,15 @@ def publish(revisions, steps, bench):
 
 
 def compare(base, head, factor, bench):
-    return _describe_machine() or asv(
-        "continuous", base, head, "--factor", factor, "--bench", bench, "--show-stderr"
-    )
+    options = "--factor", factor, "--bench", bench, "--attribute", "rounds=2", "--show-stderr"
+    return _describe_machine() or asv("continuous", base, head, *options)
 
 
 def check():
     os.environ[NO_SKIPPING] = "1"
-    here = ("--python", "same")
+    here, quickly = ("--python", "same"), ("--quick", "--dry-run", "--bench", ONE_CASE_EACH)
     return (
-        _describe_machine()
-        or asv("check", *here)
-        or asv("run", *here, "--quick", "--dry-run", "--show-stderr")
+        _describe_machine() or asv("check", *here) or asv("run", *here, *quickly, "--show-stderr")
     )
 
 

@@ -73,9 +73,17 @@ def prepare(problem, contender):
     return functools.partial(_naive_fit, *make())
 
 
+@functools.cache
+def _warm(problem, contender):
+    call = prepare(problem, contender)
+    if contender == OURS:
+        call()  # loads the kernels
+    return call
+
+
 class Fit:
     params, param_names = (list(FITS), [OURS, NAIVE]), ("problem", "contender")
-    rounds, number, repeat, warmup_time = 2, 1, (2, 5, 2), 0
+    rounds, number, repeat, warmup_time = 1, 1, (2, 5, 2), 0
 
     def setup_cache(self):
         """Each fit's time and objective. This also compiles, ahead of the other benchmarks."""
@@ -92,15 +100,12 @@ class Fit:
     def setup(self, figures, problem, contender=NAIVE):
         if (problem, contender) not in figures or (problem, OURS) not in figures:
             raise NotImplementedError
-        self.call = prepare(problem, contender)
-        if contender == OURS:
-            self.call()  # loads the kernels
 
     def time_fit(self, figures, problem, contender):
-        self.call()
+        _warm(problem, contender)()
 
     def peakmem_fit(self, figures, problem, contender):
-        self.call()
+        prepare(problem, contender)()
 
     def track_objective(self, figures, problem, contender):
         return figures[problem, contender][1]
@@ -108,6 +113,7 @@ class Fit:
     def track_speedup(self, figures, problem):
         return figures[problem, NAIVE][0] / figures[problem, OURS][0]
 
+    time_fit.setup = lambda figures, *key: key in figures and _warm(*key)
     track_objective.unit = "objective"
     track_speedup.params, track_speedup.param_names = params[:1], param_names[:1]
     track_speedup.unit = "times naive NumPy"

@@ -33,7 +33,7 @@ class _Kernel:
 
 class Time(_Kernel):
     params = (list(TRACKED), [OURS, NAIVE])
-    rounds, repeat, warmup_time = 2, (3, 10, 0.3), 0
+    rounds, repeat, warmup_time = 1, (3, 10, 0.3), 0
 
     def time_call(self, workload, contender):
         self.call()

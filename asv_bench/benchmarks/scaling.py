@@ -25,7 +25,7 @@ def thread_speedup(workload, **method):
 
 class Growth:
     params, param_names = (list(BASE), [1, 10, 100], [OURS, NAIVE]), ("size", "factor", "contender")
-    rounds, repeat, warmup_time = 2, (3, 10, 0.3), 0
+    rounds, repeat, warmup_time = 1, (3, 10, 0.3), 0
 
     def setup(self, size, factor, contender):
         sizes = BASE | {size: BASE[size] * factor}
