@@ -18,7 +18,7 @@ KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("simd", "special", "losses"
 def test_other_vector_widths(environment, width):
     if width == 32 and "+avx2" not in target.FEATURES.split(","):
         pytest.skip("this CPU cannot run AVX2")
-    code = "from fastsoftmax._simd.target import VECTOR_BYTES; print(VECTOR_BYTES)"
+    code = "from fastsoftmax._simd.target import REGISTER_BYTES; print(REGISTER_BYTES)"
     assert int(run_code(code, **environment)) == width
     python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *KERNEL_TESTS, **environment)
 
