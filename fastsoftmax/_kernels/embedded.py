@@ -84,7 +84,7 @@ def reduce_rows(
         columns, results = direct_rows(flipped(x), like), direct_rows(flipped(out), like)
         along_columns(operation, n_entries, n_rows, columns, results, like)
     else:
-        row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, 0.0, like)
+        row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, -inf, like)
         each_row(
             operation, n_rows, row, direct_rows(x, like)[1], result, direct_rows(out, like), like
         )

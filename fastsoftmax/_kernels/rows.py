@@ -5,11 +5,12 @@ from math import inf
 from numpy.typing import NDArray
 
 from .._jit import inline, kernel, routine
-from .._simd.elementary import log1p
+from .._simd.elementary import exp, log1p
 from .._simd.pointer import lanes, pointer, stack
-from .._simd.strip import Strip, across, along, moved
+from .._simd.strip import Strip, across, along, moved, prefetch_ahead, row_max, row_sum
+from .._simd.summation import add, empty_sum, value
 from .._simd.target import VECTOR_BYTES
-from .._simd.vector import first_lane, load_first, splat, store, store_first
+from .._simd.vector import Vector, first_lane, load_first, maximum, splat, store, store_first, where
 from .._threads import Threaded, share_of
 from .._tuning import ROW_BATCH_BYTES, SHORT_ROWS_SCRATCH
 from .blocks import Matrix, Rows, direct_rows, prefetch_rows, rows_from, transpose
@@ -21,14 +22,52 @@ from .softmax import (
     find_max,
     log_softmax,
     logsumexp,
-    scale,
     softmax,
-    store_exp,
     store_log_softmax,
-    sum_exp,
 )
 
 MOST_LANES = VECTOR_BYTES // 4
+
+
+@inline
+def normalise(operation: int, entries: Vector, normaliser: float) -> Vector:
+    return entries * normaliser if operation == SOFTMAX else entries - normaliser
+
+
+@inline
+def sum_row(
+    operation: int,
+    x: Strip,
+    top: Vector,
+    coldness: float,
+    out: Strip,
+    later: Strip,
+    earlier: Strip,
+    normaliser: float,
+    has_earlier: bool,
+) -> tuple[Vector, Vector, Vector]:
+    """`peak` and `rest` of one row, whose result is left in `out` to be normalised.
+
+    The exponentials keep the CPU's arithmetic busy but not its loads and stores. So the same loop
+    finds the maximum of a `later` row, which is returned too, and normalises an `earlier` one.
+    """
+    peak, rest, later_top = splat(x, 0.0), empty_sum(x), splat(x, -inf)
+    for j in range(len(x)):
+        prefetch_ahead(later, j)
+        entry, later_top = x[j], maximum(later_top, later[j])
+        shifted = (entry - top) * coldness
+        if operation == SOFTMAX:  # it has no logarithm, so its top may be summed with the rest
+            term = exp(shifted)
+        else:
+            term = exp(where(entry == top, -inf, shifted))
+            peak = where(entry == top, peak + 1.0, peak)
+        rest = add(rest, j, term)
+        if operation != LOGSUMEXP:
+            out[j] = term if operation == SOFTMAX else shifted
+            prefetch_ahead(out, j)
+            if has_earlier:
+                earlier[j] = normalise(operation, earlier[j], normaliser)
+    return row_sum(x, peak), row_sum(x, value(rest)), row_max(x, later_top)
 
 
 @inline
@@ -37,48 +76,73 @@ def each_row(
 ) -> None:
     """Lanes along a row. `x` and `out` are the first rows, and `result` is where `out` lies.
 
-    Each step of the formula is done for a batch of rows before the next, so that the rows overlap
-    in the CPU, and one vector logarithm serves them all.
+    Rows go in batches, so that one vector logarithm or division serves them all.
     """
     start, out_step = result
-    tops, sums = stack(start, MOST_LANES), stack(start, MOST_LANES)
-    batch = max(1, min(lanes(x), ROW_BATCH_BYTES // (len(x) * VECTOR_BYTES)))
+    tops, later_tops = stack(start, MOST_LANES), stack(start, MOST_LANES)
+    peaks, rests = stack(start, MOST_LANES), stack(start, MOST_LANES)
+    normalisers = stack(start, MOST_LANES)
+    batch = min(max(1, ROW_BATCH_BYTES // (len(x) * VECTOR_BYTES)), lanes(x), max(n_rows, 1))
+    for i in range(min(batch, n_rows)):
+        later_tops[i] = first_lane(find_max(moved(x, i * x_step)))
+
     for first in range(0, n_rows, batch):
         count = min(batch, n_rows - first)
-        rows, outs = moved(x, first * x_step), moved(out, first * out_step)
-        for i in range(count):
-            tops[i] = first_lane(find_max(moved(rows, i * x_step)))
-
-        if operation == SOFTMAX:
-            for i in range(count):
-                row, top = moved(rows, i * x_step), splat(x, tops[i])
-                sums[i] = first_lane(store_exp(row, top, coldness, moved(outs, i * out_step)))
-            for i in range(count):
-                scale(moved(outs, i * out_step), splat(x, 1 / sums[i]))
-            continue
-
-        for i in range(count):
-            row, top = moved(rows, i * x_step), splat(x, tops[i])
-            peak, rest = sum_exp(row, top, coldness, row, False)
-            defined = peak - 1.0 + rest
-            sums[i] = first_lane(
-                defined if operation == LOGSUMEXP else excess_over_top(top, peak, rest)
+        for slot in range(count):
+            i, tops[slot] = first + slot, later_tops[slot]
+            row, top = moved(x, i * x_step), splat(x, tops[slot])
+            if abs(tops[slot]) == inf and operation != LOGSUMEXP:  # `row - top` would hold NaN
+                store_log_softmax(row, top, 1.0, splat(x, 0.0), moved(out, i * out_step))
+                row, top = moved(out, i * out_step), splat(x, 0.0)
+            peak, rest, later_top = sum_row(
+                operation,
+                row,
+                top,
+                coldness,
+                moved(out, i * out_step),
+                moved(x, min(i + batch, n_rows - 1) * x_step),
+                moved(out, (i - batch) * out_step),
+                normalisers[slot],
+                first > 0,
             )
-        store(sums, log1p(load_first(sums, count)))
-        for i in range(count):
-            if operation == LOGSUMEXP:
-                start[(first + i) * out_step] = tops[i] + sums[i]
-            else:
-                row, top = moved(rows, i * x_step), splat(x, tops[i])
-                store_log_softmax(row, top, coldness, splat(x, sums[i]), moved(outs, i * out_step))
+            peaks[slot], rests[slot] = first_lane(peak), first_lane(rest)
+            later_tops[slot] = first_lane(later_top)
+
+        top, peak, rest = (
+            load_first(tops, count),
+            load_first(peaks, count),
+            load_first(rests, count),
+        )
+        if operation == SOFTMAX:
+            store_first(normalisers, count, 1.0 / (1.0 + excess_over_top(top, peak, rest)))
+        elif operation == LOG_SOFTMAX:
+            store_first(normalisers, count, log1p(excess_over_top(top, peak, rest)))
+        else:
+            store(normalisers, top + log1p((peak - 1.0) + rest))
+            for slot in range(count):
+                start[(first + slot) * out_step] = normalisers[slot]
+
+    for i in range(max(n_rows - batch, 0), n_rows if operation != LOGSUMEXP else 0):
+        row = moved(out, i * out_step)
+        for j in range(len(row)):
+            row[j] = normalise(operation, row[j], normalisers[i % batch])
 
 
 @routine
 def along_rows(
     operation: int, n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float
 ) -> None:
-    row, result = along(x[0], n_entries, -inf), along(out[0], n_entries, 0.0)
-    each_row(operation, n_rows, row, x[1], result, out, coldness)
+    row, result = along(x[0], n_entries, -inf), along(out[0], n_entries, -inf)
+    one = first_lane(splat(coldness, 1.0))
+    # A constant argument gives each common call a loop with nothing in it that is not needed.
+    if operation == LOGSUMEXP:
+        each_row(LOGSUMEXP, n_rows, row, x[1], result, out, one)
+    elif coldness != 1:
+        each_row(operation, n_rows, row, x[1], result, out, coldness)
+    elif operation == SOFTMAX:
+        each_row(SOFTMAX, n_rows, row, x[1], result, out, one)
+    else:
+        each_row(LOG_SOFTMAX, n_rows, row, x[1], result, out, one)
 
 
 @routine

@@ -112,7 +112,7 @@ def residuals(
             loss = loss + cross_entropy(z, targets, weight, z, True)
             continue
         if soft:
-            top_mass, other_mass, _ = sum_targets(z, targets, find_max(z))
+            top_mass, other_mass, _ = sum_targets(z, targets[1], find_max(z))
             weight = weight * (top_mass + other_mass)
         softmax(z, 1.0, z)
         if task == HESSIAN_PRODUCT:

@@ -49,10 +49,14 @@ def sum_exp(
 
 
 @inline
-def excess_over_top(top: Vector, peak: Vector, rest: Vector) -> Vector:
+def unless_undefined(top: Vector, excess: Vector) -> Vector:
     """The normaliser less 1, or NaN where softmax has no limit: all `-inf`, or several `+inf`."""
-    undefined = (top == -inf) | ((top == inf) & (peak > 1.0))
-    return where(undefined, nan, (peak - 1.0) + rest)
+    return where((top == -inf) | ((top == inf) & (excess > 0.0)), nan, excess)
+
+
+@inline
+def excess_over_top(top: Vector, peak: Vector, rest: Vector) -> Vector:
+    return unless_undefined(top, (peak - 1.0) + rest)
 
 
 @inline

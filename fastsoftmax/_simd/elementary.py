@@ -7,7 +7,8 @@ from llvmlite import ir
 from llvmlite.ir import Value
 
 from .._jit import inline
-from .lowering import Emitter, VectorType, first, lowers
+from .lowering import INT32, Emitter, VectorType, first, lowers
+from .target import REGISTER_BYTES
 from .vector import Vector, by_precision, fma, pinned, polynomial, splat, where
 
 LOG2_E = 1 / math.log(2)
@@ -56,15 +57,25 @@ def _integers(code: Emitter, x: Value) -> tuple[Value, int]:
     return bits, np.finfo(f"float{width}").nmant
 
 
-def low_bits_as_exponent(x: Vector) -> Vector:
-    """The power of two whose exponent field is the lowest bits of `x`."""
-    return (x.view(f"u{x.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype)
+def times_power_of_two(x: Vector, n: Vector, rounded: Vector) -> Vector:
+    """`x * 2**n`, where the lowest bits of `rounded` are the exponent field of `2**n`."""
+    return x * (rounded.view(f"u{x.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype)
 
 
-@lowers(low_bits_as_exponent, VectorType, returns=first)
-def _low_bits_as_exponent(code: Emitter, x: Value) -> Value:
-    bits, mantissa = _integers(code, x)
-    return code.builder.bitcast(code.builder.shl(bits, bits.type(mantissa)), x.type)
+@lowers(times_power_of_two, VectorType, VectorType, VectorType, returns=first)
+def _times_power_of_two(code: Emitter, x: Value, n: Value, rounded: Value) -> Value:
+    if REGISTER_BYTES < 64:
+        bits, mantissa = _integers(code, rounded)
+        power = code.builder.bitcast(code.builder.shl(bits, bits.type(mantissa)), x.type)
+        return code.builder.fmul(x, power)
+    # AVX-512 has an instruction for it, which takes one register at a time.
+    count, halves = x.type.count // 2, []
+    name = f"llvm.x86.avx512.mask.scalef.{'ps' if count == 16 else 'pd'}.512"
+    every_lane, current_rounding = ir.IntType(count)(-1), INT32(4)
+    for start in 0, count:
+        a, b = (code.shuffle(v, v, range(start, start + count)) for v in (x, n))
+        halves.append(code.call(name, a.type, a, b, a, every_lane, current_rounding))
+    return code.shuffle(halves[0], halves[1], range(2 * count))
 
 
 def floor_log2(x: Vector) -> Vector:
@@ -102,7 +113,7 @@ def exp(x: Vector) -> Vector:
     rounded = fma(x, LOG2_E, rounder)
     n = rounded - pinned(x, rounder)
     r = fma(n, -ln2_low, fma(n, -ln2_high, x))
-    result = polynomial(r, by_precision(x, EXP_32, EXP_64)) * low_bits_as_exponent(rounded)
+    result = times_power_of_two(polynomial(r, by_precision(x, EXP_32, EXP_64)), n, rounded)
     return where(x < pinned(x, by_precision(x, LOG_TINY_32, LOG_TINY_64)), 0.0, result)
 
 

@@ -29,7 +29,7 @@ from .lowering import (
     vector_like,
 )
 from .pointer import Pointer, lanes
-from .target import CACHE_LINE, VECTOR_BYTES
+from .target import BYTES_IN_FLIGHT, CACHE_LINE, VECTOR_BYTES
 from .vector import Vector, max_lanes, splat, sum_lanes
 
 
@@ -194,6 +194,17 @@ def _prefetch_following(code: Emitter, value: Value, j: Value) -> None:
     start = _locate(code, value, code.builder.add(j, length))[1]
     for offset in range(0, VECTOR_BYTES, CACHE_LINE):
         code.prefetch(cgutils.pointer_add(code.builder, start, offset), cache_level=1)
+
+
+def prefetch_ahead(strip: Strip, j: int) -> None:
+    """Start loading what lies a memory latency beyond vector `j`."""
+
+
+@lowers(prefetch_ahead, StripType, Integer)
+def _prefetch_ahead(code: Emitter, value: Value, j: Value) -> None:
+    start = _locate(code, value, j)[1]
+    for offset in range(BYTES_IN_FLIGHT, BYTES_IN_FLIGHT + VECTOR_BYTES, CACHE_LINE):
+        code.prefetch(cgutils.pointer_add(code.builder, start, offset), cache_level=2)
 
 
 @inline

@@ -9,6 +9,7 @@ _enabled = set(FEATURES.split(","))
 REGISTER_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
 REGISTERS = 32 if _enabled & {"+avx512f", "+neon"} else 16
 CACHE_LINE = 64
+BYTES_IN_FLIGHT = 4096  # what one core can stream in the time that a load from memory takes
 # A vector is two registers. Each step of a formula then gives the CPU two independent chains, and
 # a loop's own instructions are spread over twice the work. Four gain little more, and spill.
 VECTOR_BYTES = 2 * REGISTER_BYTES
