@@ -14,6 +14,7 @@ from ._frames import column_names, frame_to_array, is_frame
 from ._kernels import csr, dense
 from ._kernels.blocks import aligned_empty, aligned_zeros, corner, matrix
 from ._kernels.samples import CURVATURE, Outcomes, Sizes
+from ._simd.pointer import data_address
 from ._threads import count_shares
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -138,7 +139,7 @@ class Dense(Design):
             if direction:
                 coef[n_classes:] = direction.coef
         centre = None if model.centre is None else np.ascontiguousarray(model.centre, dtype)
-        packed = dense.Linear(matrix(coef), intercept.ctypes.data, matrix(centre).address)
+        packed = dense.Linear(matrix(coef), data_address(intercept), matrix(centre).address)
         return packed, (coef, intercept, centre)
 
     def accumulate(
@@ -152,7 +153,7 @@ class Dense(Design):
     ) -> Sums:
         n_shares, sizes, layout, workspace = self._prepare(task, model)
         packed, _alive = self._pack(model, direction)
-        address, like = workspace.ctypes.data, model.dtype.type(0)
+        address, like = data_address(workspace), model.dtype.type(0)
         dense.accumulate(
             n_shares,
             task,
@@ -175,7 +176,11 @@ class Dense(Design):
     def predict(self, task: int, model: Linear, out: NDArray) -> bool:
         n_shares, sizes, layout, workspace = self._prepare(dense.NO_SUMS, model)
         packed, _alive = self._pack(model)
-        finite, address, like = np.ones(n_shares, bool), workspace.ctypes.data, model.dtype.type(0)
+        finite, address, like = (
+            np.ones(n_shares, bool),
+            data_address(workspace),
+            model.dtype.type(0),
+        )
         dense.predict(
             n_shares,
             task,
@@ -250,7 +255,7 @@ class Sparse(Design):
         shape = n_shares, n_powers, n_features, csr.class_step(n_classes)
         workspace = self._workspace(8 * math.prod(shape))
         sums, totals = np.ndarray(shape, FLOAT64, workspace), np.zeros((n_shares, n_classes + 1))
-        addresses = coefs[0].ctypes.data, coefs[-1].ctypes.data, intercept.ctypes.data
+        addresses = data_address(coefs[0]), data_address(coefs[-1]), data_address(intercept)
         csr.accumulate(n_shares, task, sizes, arrays, outcomes, *addresses, scratch, sums, totals)
         by_feature, squares = np.empty((n_features, n_powers, n_classes)), np.empty(n_shares)
         csr.collect(n_shares, sums, addresses[1], l2, by_feature, squares)
@@ -264,7 +269,7 @@ class Sparse(Design):
         coef, intercept = (
             np.ascontiguousarray(a, FLOAT64) for a in (model.coef.T, model.intercept)
         )
-        finite, addresses = np.ones(n_shares, bool), (coef.ctypes.data, intercept.ctypes.data)
+        finite, addresses = np.ones(n_shares, bool), (data_address(coef), data_address(intercept))
         csr.predict(n_shares, task, sizes, arrays, *addresses, matrix(out), finite, scratch)
         return bool(finite.all())
 

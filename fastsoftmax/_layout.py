@@ -11,7 +11,7 @@ from . import _tuning
 from ._kernels.blocks import ABSENT, Matrix
 from ._kernels.panels import OUTER_AXES, Panels, buffer_shape
 from ._simd.convert import KINDS
-from ._simd.pointer import lanes
+from ._simd.pointer import data_address, lanes
 from ._simd.target import CACHE_LINE
 
 Operands = Sequence[NDArray | None]
@@ -71,7 +71,7 @@ class Layout:
         if array is None:
             return ABSENT
         steps = self.rows[0].strides[operand], self.entries[0].strides[operand]
-        return Matrix(array.ctypes.data, KINDS[array.dtype], *steps)
+        return Matrix(data_address(array), KINDS[array.dtype], *steps)
 
     def table(self) -> NDArray:
         outer = self.rows[1:] + self.entries[1:]

@@ -19,7 +19,7 @@ from ._kernels.softmax import LOGSUMEXP
 from ._layout import Layout, Operands
 from ._output import is_plain_out
 from ._simd.convert import KINDS
-from ._simd.pointer import lanes
+from ._simd.pointer import data_address, lanes
 from ._threads import count_shares
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -71,8 +71,8 @@ def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, ou
         kernel(operation, n_entries, x.ravel(), out.ravel(), coldness)
         return out if out.ndim else out[()]
     n_rows, kind, step = size // n_entries, KINDS[dtype], dtype.itemsize
-    source = Matrix(x.ctypes.data, kind, n_entries * step, step)
-    result = Matrix(out.ctypes.data, kind, out.nbytes // n_rows, step)
+    source = Matrix(data_address(x), kind, n_entries * step, step)
+    result = Matrix(data_address(out), kind, out.nbytes // n_rows, step)
     done = _reduce_rows(operation, n_rows, n_entries, source, result, dtype.type(coldness))
     return (out if out.ndim else out[()]) if done else None
 

@@ -107,8 +107,12 @@ def check_non_negative(array: NDArray, name: str, first_row: int = 0) -> None:
 def check_labels(
     y: NDArray, n_classes: int, ignore_index: int | None = None, first_row: int = 0
 ) -> None:
-    if y.size == 0 or (y.dtype.kind != "f" and 0 <= y.min() <= y.max() < n_classes):
+    if y.size == 0:
         return
+    if y.dtype.kind in "iu":  # as unsigned, a negative label is a huge one, so one pass is enough
+        highest = y.view(y.dtype.str.replace("i", "u")).max()
+        if highest < min(n_classes, 1 << (8 * y.itemsize - 1)):
+            return
 
     def is_bad(labels: NDArray) -> NDArray:
         labels = labels.astype(np.float64)

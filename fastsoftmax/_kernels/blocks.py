@@ -10,6 +10,7 @@ from .._jit import inline, routine
 from .._simd.convert import KINDS, SIZE_BITS, kind_of, read_scalar, read_vector, write
 from .._simd.pointer import (
     Pointer,
+    data_address,
     lanes,
     pointer,
     pointer_at,
@@ -41,13 +42,13 @@ def matrix(array: NDArray | None) -> Matrix:
     if array is None:
         return ABSENT
     row_stride = array.strides[0] if array.ndim == 2 else 0
-    return Matrix(array.ctypes.data, KINDS[array.dtype], row_stride, array.strides[-1])
+    return Matrix(data_address(array), KINDS[array.dtype], row_stride, array.strides[-1])
 
 
 def aligned_empty(size: int) -> NDArray:
     """That many bytes, starting on a cache line."""
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][:size]
+    return memory[-data_address(memory) % CACHE_LINE :][:size]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray:

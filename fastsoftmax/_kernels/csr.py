@@ -15,7 +15,7 @@ from .._simd.pointer import (
     Pointer,
     pointer,
     pointer_at,
-    prefetch,
+    prefetch_soon,
     register_lanes,
     stack,
     to_address,
@@ -69,7 +69,7 @@ def prefetch_feature(X: Csr, stored: int, address: int, step: int) -> None:
     """Start loading the row that a coming entry will need."""
     row = address + 8 * step * index_at(X.indices, stored)
     for offset in range(0, 8 * step, CACHE_LINE):
-        prefetch(row + offset)
+        prefetch_soon(row + offset)
 
 
 @inline

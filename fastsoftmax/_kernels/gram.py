@@ -4,13 +4,26 @@ from math import sqrt
 
 from numpy.typing import NDArray
 
-from .._jit import kernel
-from .._simd.pointer import pointer, register_lanes
+from .._jit import inline, kernel
+from .._simd.pointer import pointer, register_lanes, to_address
 from .._simd.strip import along
 from .._threads import Threaded, share_of
 from .._tuning import GRAM_BLOCK, TILE_COLUMNS
-from .blocks import Matrix, corner, fetch, rows_from
+from .blocks import Matrix, Rows, corner, fetch, padded, rows_from
 from .products import add_product
+
+
+@inline
+def add_triangle(out: Rows, block: Rows, size: int, count: int) -> None:
+    """Add the upper triangle of `block.T @ block`, in bands of columns a tile wide."""
+    (start, step), width = block, register_lanes(block[0])
+    # From the right, so that the one narrow band is where the triangle is thinnest.
+    for end in range(padded(size, width), 0, -TILE_COLUMNS * width):
+        j = max(end - TILE_COLUMNS * width, 0)
+        band, columns = (out[0] + j, out[1]), (start + j, step)
+        add_product(
+            band, (start, 1), step, columns, min(end, size), end - j, count, to_address(start), 0
+        )
 
 
 @Threaded
@@ -30,7 +43,6 @@ def add_grams(
     """
     n_features, step = centres.shape[1], grams.shape[2]
     block = pointer(scratch[share]), step
-    band = TILE_COLUMNS * register_lanes(grams)
     first, stop = share_of(len(grams), share, n_shares)
     for g in range(first, stop):
         centre, count = along(pointer(centres[g]), n_features, 0.0), 0
@@ -45,12 +57,7 @@ def add_grams(
                 target[0][n_features] = root
                 count += 1
             if count == GRAM_BLOCK or i == len(chosen) - 1:
-                for j in range(0, n_features + 1, band):
-                    end = min(j + band, n_features + 1)
-                    out, columns = (pointer(grams[g]) + j, step), (block[0] + j, step)
-                    add_product(
-                        out, (block[0], 1), step, columns, end, end - j, count, X.address, 0
-                    )
+                add_triangle((pointer(grams[g]), step), block, n_features + 1, count)
                 count = 0
 
 
