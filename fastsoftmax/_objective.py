@@ -145,7 +145,7 @@ def _in_one_call(
             sums,
         )
     )
-    if not (math.isfinite(loss) and np.isfinite(grad_coef[0]).all()):
+    if not math.isfinite(loss):
         return None
     return LossGrad(loss, grad_coef, None if intercept is None else sums.astype(dtype))
 

@@ -27,6 +27,7 @@ def precompile() -> None:
                 (X, 0),
                 (np.ones((2 * _tuning.FEW_ROWS, 3), dtype), 1),
                 (X[::2], 1),
+                (X[::2], 0),
                 (X[:, ::2], 1),
             ):
                 softmax(x, axis)

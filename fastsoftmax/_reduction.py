@@ -5,7 +5,6 @@ the chunks of a few very long rows shared among threads.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ._layout import Layout, Operands
 from ._output import is_plain_out
 from ._simd.convert import KINDS
 from ._simd.pointer import data_address, lanes
+from ._simd.target import VECTOR_BYTES
 from ._threads import count_shares
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -38,54 +38,67 @@ def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:
 
 def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, out: Any) -> Any:
     """The result of a plain call on a contiguous array, with no planning. None for other calls."""
-    size, ndim, dtype = x.size, x.ndim, x.dtype
-    if not (size and ndim and dtype in _FLOATS):
-        return None
+    size, shape, dtype = x.size, x.shape, x.dtype
     is_small = size < _SMALL and x.flags.carray
-    kept: Sequence[int] = ()
-    if not (is_small or x.flags.c_contiguous):
+    if not (size and shape and dtype in _FLOATS and (is_small or x.flags.c_contiguous)):
         return None
-    if axis is None or (ndim == 1 and type(axis) is int and -1 <= axis <= 0):
-        n_entries, kernel = size, rows.few_rows
-    elif type(axis) is not int:
-        return None
-    elif axis == -1 or axis == ndim - 1:
-        n_entries, kernel = x.shape[-1], rows.few_rows
-        kept = x.shape[:-1] if operation == LOGSUMEXP else ()
+    kept: tuple[int, ...]
+    if axis is None or (len(shape) == 1 and type(axis) is int and -1 <= axis <= 0):
+        n_entries, kept, down = size, (), False
+    elif type(axis) is int and (axis == -1 or axis == len(shape) - 1):
+        n_entries, kept, down = shape[-1], shape[:-1], False
         is_small &= size <= _tuning.FEW_ROWS * n_entries or n_entries > _tuning.SHORT_ROW
-    elif (
-        axis == 0 and is_small and (len(x) <= _tuning.FEW_ENTRIES or size >= len(x) * lanes(x) / 4)
-    ):
-        (n_entries, *kept), kernel = x.shape, rows.few_columns
+    elif type(axis) is int and axis == 0 and _suits_columns(size // shape[0], shape[0], x):
+        n_entries, kept, down = shape[0], shape[1:], True
     else:
         return None
-
     if out is None:
-        out = np.empty(kept if operation == LOGSUMEXP else x.shape, dtype)
+        out = np.empty(kept if operation == LOGSUMEXP else shape, dtype)
     elif not is_plain_out(out, x):
         return None
+
+    if is_small and len(shape) == 1 and operation != LOGSUMEXP:  # even flattening would show
+        rows.few_rows(operation, size, x, out, coldness)
+        return out
     if is_small:
-        if ndim == 1 and operation != LOGSUMEXP:
-            kernel(operation, n_entries, x, out, coldness)
-            return out
+        kernel = rows.few_columns if down else rows.few_rows
         kernel(operation, n_entries, x.ravel(), out.ravel(), coldness)
-        return out if out.ndim else out[()]
-    n_rows, kind, step = size // n_entries, KINDS[dtype], dtype.itemsize
-    source = Matrix(data_address(x), kind, n_entries * step, step)
-    result = Matrix(data_address(out), kind, out.nbytes // n_rows, step)
-    done = _reduce_rows(operation, n_rows, n_entries, source, result, dtype.type(coldness))
-    return (out if out.ndim else out[()]) if done else None
+    else:
+        n_rows = size // n_entries
+        source, result = _as_rows(x, n_rows, down), _as_rows(out, n_rows, down)
+        if not _reduce_direct(operation, n_rows, n_entries, source, result, dtype.type(coldness)):
+            return None
+    return out if out.ndim else out[()]
 
 
-def _reduce_rows(
-    operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, coldness: np.floating
+def _as_rows(array: NDArray, n_rows: int, down: bool) -> Matrix:
+    """A contiguous array as that many rows, which lie end to end or run `down` side by side."""
+    size = array.itemsize
+    strides = (size, n_rows * size) if down else (array.nbytes // n_rows, size)
+    return Matrix(data_address(array), KINDS[array.dtype], *strides)
+
+
+def _suits_columns(n_rows: int, n_entries: int, like: Any) -> bool:
+    """Whether rows side by side fill enough of a vector, and a strip of them stays in cache."""
+    fits = n_entries * VECTOR_BYTES <= _tuning.CACHED_STRIP_BYTES
+    return n_entries <= _tuning.FEW_ENTRIES or (fits and 4 * n_rows >= lanes(like))
+
+
+def _reduce_direct(
+    operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: np.floating
 ) -> bool:
-    """Run direct rows through their own kernels, unless they are too long or too few to share."""
-    n_shares = count_shares(n_rows * n_entries, n_rows * (1 + n_entries // _tuning.SPLIT_ROW))
-    if n_rows < n_shares or n_entries * coldness.itemsize > _tuning.CACHED_ROW_BYTES:
+    """Run a kernel that works where the operands lie. False if none suits their shape."""
+    work, size = n_rows * n_entries, like.itemsize
+    if x.column_stride == size and (out.column_stride == size or operation == LOGSUMEXP):
+        n_shares = count_shares(work, n_rows * (1 + n_entries // _tuning.SPLIT_ROW))
+        if n_rows < n_shares or n_entries * size > _tuning.CACHED_ROW_BYTES:
+            return False
+        kernel = rows.short_rows if n_entries <= _tuning.SHORT_ROW else rows.long_rows
+    elif x.row_stride == out.row_stride == size and _suits_columns(n_rows, n_entries, like):
+        n_shares, kernel = count_shares(work, n_rows // lanes(like)), rows.columns
+    else:
         return False
-    kernel = rows.short_rows if n_entries <= _tuning.SHORT_ROW else rows.long_rows
-    kernel(n_shares, operation, n_rows, n_entries, x, out, coldness)
+    kernel(n_shares, operation, n_rows, n_entries, x, out, like)
     return True
 
 
@@ -98,25 +111,16 @@ def reduce(
 ) -> None:
     """Run an array function on the non-empty operands that `streaming` lists."""
     layout = Layout(operands, shape, axes, coldness)
-    if not _reduce_direct_rows(operation, layout):
-        _stream(operation, layout, math.prod(shape))
-
-
-def _reduce_direct_rows(operation: int, layout: Layout) -> bool:
-    extras = (layout.operands[i] for i in (streaming.SECOND, streaming.MASK, streaming.SIGN))
-    if len(layout.rows) + len(layout.entries) > 2 or any(extra is not None for extra in extras):
-        return False
-    n_rows, n_entries, size = layout.rows[0].length, layout.entries[0].length, layout.like.itemsize
     x, out = layout.matrix(streaming.X), layout.matrix(streaming.OUT)
-    out_stride = (
-        out.row_stride if operation == LOGSUMEXP and n_rows > 1 else out.column_stride or size
+    n_rows, n_entries = layout.rows[0].length, layout.entries[0].length
+    is_plain = (
+        len(layout.rows) == len(layout.entries) == 1
+        and all(operands[i] is None for i in (streaming.SECOND, streaming.MASK, streaming.SIGN))
+        and x.kind == out.kind == KINDS[coldness.dtype]
+        and not any(stride % coldness.itemsize for stride in (*x[2:], *out[2:]))
     )
-    is_direct = (
-        x.kind == out.kind == KINDS[layout.like.dtype]
-        and x.column_stride == out_stride == size
-        and x.row_stride % size == out.row_stride % size == 0
-    )
-    return is_direct and _reduce_rows(operation, n_rows, n_entries, x, out, layout.like)
+    if not (is_plain and _reduce_direct(operation, n_rows, n_entries, x, out, coldness)):
+        _stream(operation, layout, math.prod(shape))
 
 
 def _stream(operation: int, layout: Layout, work: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float64
 from numpy.typing import NDArray
 
-from .._jit import allocating_kernel
+from .._jit import allocating_kernel, inline
 from .._simd.convert import kind_of
 from .._simd.pointer import lanes, pointer, to_address
 from .._simd.strip import along
@@ -22,6 +22,14 @@ from .products import add_multiple, add_product, dot
 from .samples import GRADIENT, Outcomes
 
 accumulate = dense.accumulate.serial
+
+
+@inline
+def unless_spoilt(loss: float, grad_coef: NDArray) -> float:
+    """NaN if `X` was not finite. That reaches every class's gradient, but not always the loss."""
+    for j in range(grad_coef.shape[1] if len(grad_coef) else 0):
+        loss += 0.0 * float64(grad_coef[0, j])
+    return loss
 
 
 @allocating_kernel
@@ -54,7 +62,7 @@ def mean_loss_grad(
     accumulate(0, 1, GRADIENT, sizes, X, weighted, model, ABSENT, layout, workspace, like)
     loss = dense.collect(1, sizes, packed, l2, layout, workspace, grad_coef, grad_intercept)
     keep_alive(memory)
-    return loss if total > 0 else nan
+    return unless_spoilt(loss, grad_coef) if total > 0 else nan
 
 
 @allocating_kernel
@@ -98,4 +106,4 @@ def few_samples_loss_grad(
     for k in range(n_classes):
         grad_intercept[k] = grad[0][n_features * step + k]
     keep_alive(memory)
-    return loss
+    return unless_spoilt(loss, grad_coef)

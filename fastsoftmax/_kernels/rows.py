@@ -1,4 +1,4 @@
-"""Softmax, log_softmax and logsumexp of contiguous rows that fit the cache: the common case."""
+"""Softmax, log_softmax and logsumexp of contiguous rows or columns that fit the cache."""
 
 from math import inf
 
@@ -13,7 +13,7 @@ from .._simd.target import VECTOR_BYTES
 from .._simd.vector import Vector, first_lane, load_first, maximum, splat, store, store_first, where
 from .._threads import Threaded, share_of
 from .._tuning import ROW_BATCH_BYTES, SHORT_ROWS_SCRATCH
-from .blocks import Matrix, Rows, direct_rows, prefetch_rows, rows_from, transpose
+from .blocks import Matrix, Rows, corner, direct_rows, flipped, prefetch_rows, rows_from, transpose
 from .softmax import (
     LOG_SOFTMAX,
     LOGSUMEXP,
@@ -151,14 +151,14 @@ def along_columns(
 ) -> None:
     """Reduce down the columns, each in a lane of its own."""
     for j in range(0, n_columns, lanes(x[0])):
-        columns = across(x[0] + j, x[1], n_entries, n_columns - j, 0.0)
+        strip = across(x[0] + j, x[1], n_entries, n_columns - j, 0.0)
         result = across(out[0] + j, out[1], n_entries, n_columns - j, 0.0)
         if operation == SOFTMAX:
-            softmax(columns, coldness, result)
+            softmax(strip, coldness, result)
         elif operation == LOG_SOFTMAX:
-            log_softmax(columns, coldness, result)
+            log_softmax(strip, coldness, result)
         else:
-            store_first(out[0] + j, n_columns - j, logsumexp(columns))
+            store_first(out[0] + j, n_columns - j, logsumexp(strip))
 
 
 @Threaded
@@ -199,16 +199,34 @@ def short_rows(
     start, stop = share_of(n_rows, share, n_shares)
     rows, results = direct_rows(x, coldness), direct_rows(out, coldness)
     batch = SHORT_ROWS_SCRATCH // n_entries // lanes(coldness) * lanes(coldness)
-    columns = stack(coldness, SHORT_ROWS_SCRATCH), batch
+    turned = stack(coldness, SHORT_ROWS_SCRATCH), batch
     for i in range(start, stop, batch):
         count, result = min(batch, stop - i), rows_from(results, i)
-        transpose(rows_from(rows, i), count, n_entries, columns)
+        transpose(rows_from(rows, i), count, n_entries, turned)
         prefetch_rows(x, i + batch, i + 2 * batch)
         prefetch_rows(out, i, i + batch)
-        target = result if operation == LOGSUMEXP else columns
-        along_columns(operation, n_entries, count, columns, target, coldness)
+        target = result if operation == LOGSUMEXP else turned
+        along_columns(operation, n_entries, count, turned, target, coldness)
         if operation != LOGSUMEXP:
-            transpose(columns, n_entries, count, result)
+            transpose(turned, n_entries, count, result)
+
+
+@Threaded
+def columns(
+    share: int,
+    n_shares: int,
+    operation: int,
+    n_rows: int,
+    n_entries: int,
+    x: Matrix,
+    out: Matrix,
+    coldness: float,
+) -> None:
+    """For rows that lie side by side in memory already, as they do over a leading axis."""
+    start, stop = share_of(n_rows, share, n_shares)
+    source = direct_rows(flipped(corner(x, start, 0)), coldness)
+    results = direct_rows(flipped(corner(out, start, 0)), coldness)
+    along_columns(operation, n_entries, stop - start, source, results, coldness)
 
 
 @kernel

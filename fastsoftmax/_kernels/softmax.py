@@ -70,6 +70,7 @@ def store_log_softmax(
     x: Strip, top: Vector, coldness: float, log_total: Vector, out: Strip
 ) -> None:
     for j in range(len(x)):
+        prefetch_following(out, j)
         out[j] = shift(x[j], top, coldness) - log_total
 
 
@@ -82,6 +83,7 @@ def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
     total = empty_sum(x)
     for j in range(len(x)):
         prefetch_following(x, j)
+        prefetch_following(out, j)
         term = exp((x[j] - top) * coldness)
         out[j] = term
         total = add(total, j, term)

@@ -185,13 +185,16 @@ def _set(code: Emitter, value: Value, j: Value, vector: Value) -> None:
 
 
 def prefetch_following(strip: Strip, j: int) -> None:
-    """Start loading vector `j` of the strip that follows in memory: usually the next row."""
+    """Start loading vector `j` of the strip that follows in memory: the next row or rows."""
 
 
 @lowers(prefetch_following, StripType, Integer)
 def _prefetch_following(code: Emitter, value: Value, j: Value) -> None:
-    length = _fields(code, code.types[0], value).length
-    start = _locate(code, value, code.builder.add(j, length))[1]
+    strip, start, _ = _locate(code, value, j)
+    width, build = cgutils.intp_t(lane_count(code.types[0].dtype)), code.builder
+    start = build.gep(
+        start, [build.select(strip.along, build.mul(strip.length, strip.step), width)]
+    )
     for offset in range(0, VECTOR_BYTES, CACHE_LINE):
         code.prefetch(cgutils.pointer_add(code.builder, start, offset), cache_level=1)
 
