@@ -24,6 +24,7 @@ FULL_CAUTION_GAP = 900  # in units of one sample's loss
 WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
 SETTLING_WINDOW = 2  # iterations at least, over which the objective must have stopped falling
 QUICK_FIT, UNPENALISED_TRUST = 40, 1e-6
+ITERATIONS_PER_PROBE = 10  # a slow fit has a poor preconditioner, so its check looks further
 SLOW_FIT = 100  # iterations; such a fit is still slowing down, so more is left than it seems
 NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
 
@@ -151,7 +152,13 @@ def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
             # Without a penalty the check must resolve the flattest directions, which may run away.
             curvature.refresh(point, iteration, gain * problem.is_penalised, now=True)
             matters = small * (progress.trust() if problem.is_penalised else UNPENALISED_TRUST)
-            step, gain = _newton_step(problem, region, curvature.inverse(region), matters)
+            step, gain = _newton_step(
+                problem,
+                region,
+                curvature.inverse(region),
+                matters,
+                iteration // ITERATIONS_PER_PROBE,
+            )
             reached = _advance(problem, point, region, step, gain)
         if reached is not None:
             curvature.remember(point, reached)
@@ -172,9 +179,9 @@ def _advance(
 
 
 def _newton_step(
-    problem: Problem, region: orthant.WholeSpace, inverse: Inverse, small: float
+    problem: Problem, region: orthant.WholeSpace, inverse: Inverse, small: float, least_steps: int
 ) -> tuple[NDArray, float]:
     def multiply(v: NDArray) -> NDArray:
         return region.gather(problem.hessp(region.theta, region.scatter(v)))
 
-    return conjugate_gradients(multiply, inverse, region.slope, small)
+    return conjugate_gradients(multiply, inverse, region.slope, small, least_steps)

@@ -49,10 +49,13 @@ def conjugate_gradients(
     precondition: Callable[[NDArray], NDArray],
     slope: NDArray,
     small: float,
+    least_steps: int,
 ) -> tuple[NDArray, float]:
     """A Newton step from Hessian products, and its predicted gain.
 
     Stops when what is left looks negligible beside the gain so far, or beside a `small` one.
+    A direction that is far flatter than the preconditioner thinks shows only after the others are
+    done with, so it never stops for that reason before `least_steps`.
     """
     step, residual, gains = np.zeros(slope.shape), -slope, list[float]()
     direction = precondition(residual)
@@ -60,8 +63,8 @@ def conjugate_gradients(
     while size > 0 and len(gains) < MOST_CG_STEPS:
         product = multiply(direction)
         curvature = dot(direction, product)
-        if not curvature > 0:
-            break
+        if not curvature > 0:  # too flat to measure: the preconditioner's guess has to do
+            return plus(step, 1, direction), sum(gains) + size / 2
         step = plus(step, size / curvature, direction)
         gains.append(size**2 / curvature / 2)
         residual = plus(residual, -size / curvature, product)
@@ -69,7 +72,7 @@ def conjugate_gradients(
         size, last_size = dot(residual, scaled), size
         window, matters = max(CG_WINDOW, len(gains) // 4), max(sum(gains), small)
         if (
-            len(gains) >= window
+            len(gains) >= max(window, least_steps)
             and sum(gains[-window:]) <= matters / 2
             and size / 2 <= CG_RESIDUAL * matters
         ):

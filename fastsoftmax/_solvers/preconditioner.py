@@ -30,7 +30,7 @@ class Diagonal:
 
     def __init__(self, problem: Problem, theta: NDArray, ridge: NDArray) -> None:
         masses, first, second = problem.curvature_moments(theta)
-        self.inverse_masses = _inverse(masses) * problem.fit_intercept
+        self.inverse_masses, self.fit_intercept = _inverse(masses), problem.fit_intercept
         self.means = first * self.inverse_masses
         first *= self.means
         second *= 1 + damping(problem.dtype)  # covers the cancellation that follows
@@ -40,12 +40,23 @@ class Diagonal:
 
     def __call__(self, gradient: NDArray) -> NDArray:
         """The step for a gradient. Its rows sum to zero, as the optimum's do without L1."""
+        if not self.fit_intercept:
+            gradient, scaled = gradient.copy(), self.inverses * self.means
+            along_means = (np.einsum("jk,jk->k", scaled, v) for v in (gradient[:-1], self.means))
+            gradient[-1] = self._holding_force(*along_means)
         step = np.empty(gradient.shape)
         shifts = np.zeros((count_shares(gradient.size, len(self.means)), gradient.shape[1]))
         scale_centred(len(shifts), gradient, self.means, self.inverses, step, shifts)
         step[-1] = gradient[-1] * self.inverse_masses - shifts.sum(axis=0)
-        step[-1] -= step[-1].mean()
+        step[-1] = (step[-1] - step[-1].mean()) * self.fit_intercept
         return step
+
+    def _holding_force(self, pull: NDArray, spread: NDArray) -> NDArray:
+        """The gradient that would keep the intercepts still, so that centring works without them.
+
+        The arguments are each class's sums of `inverses * means` times the gradient and the means.
+        """
+        return pull * _inverse(self.inverse_masses + spread)
 
     def restricted(self, free: NDArray) -> Inverse:
         """The same for vectors of only the `free` parameters, with the others held still."""
@@ -56,8 +67,11 @@ class Diagonal:
         classes = coefs % n_classes
 
         def apply(gradient: NDArray) -> NDArray:
-            if len(coefs) == len(free):
-                return inverses * gradient
+            if not self.fit_intercept:
+                sums = (
+                    np.bincount(classes, inverses * means * v, n_classes) for v in (gradient, means)
+                )
+                return inverses * (gradient - means * self._holding_force(*sums)[classes])
             last = gradient[len(coefs) :]
             step = inverses * (gradient[: len(coefs)] - means * last[classes])
             return np.r_[
