@@ -22,28 +22,17 @@ def precompile() -> None:
     with compiling_for_threads():
         for dtype in (np.float32, np.float64):
             X = wide.astype(dtype)
-            for x, axis in (
-                (X, 1),
-                (X, 0),
-                (np.ones((2 * _tuning.FEW_ROWS, 3), dtype), 1),
-                (X[::2], 1),
-                (X[::2], 0),
-                (X[:, ::2], 1),
-            ):
-                softmax(x, axis)
+            short_rows = np.ones((2 * _tuning.FEW_ROWS, 3), dtype)
+            for x in X, X[::2], X[:, ::2], short_rows:
+                softmax(x, axis=0)
+                softmax(x, axis=1)
             cross_entropy_grad(X, y)
-            for coef in (
-                X[:3, :2],
-                X[:, :4].reshape(-1, 1).repeat(2, axis=1),
-            ):  # few classes, then many
-                loss_grad(X[:, :2], y, coef)
+            for n_classes in 3, 4 * len(X):
+                loss_grad(X[:, :2], y, np.ones((n_classes, 2), dtype))
             _fit(X, y, l1_ratio=0)
         _fit(wide[:, :2], y, l1_ratio=0.5)
-        _fit(
-            _Identity(_tuning.NEWTON_PARAMETERS),
-            np.arange(_tuning.NEWTON_PARAMETERS) % 3,
-            l1_ratio=0,
-        )
+        size = _tuning.NEWTON_PARAMETERS
+        _fit(_Identity(size), np.arange(size) % 3, l1_ratio=0)
 
 
 def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:

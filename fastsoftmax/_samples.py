@@ -224,9 +224,7 @@ class Samples:
         chosen: list[list[tuple[NDArray, NDArray]]] = [[] for _ in rates]
         for rows, p in self._predicted(PROBABILITIES, model, self.n_classes):
             masses = self._masses(rows)
-            luck = random.random(
-                len(masses)
-            )  # shared, so that the groups draw many of the same rows
+            luck = random.random(len(masses))  # shared, so the groups draw many of the same rows
             for g, (picks, rate) in enumerate(zip(chosen, rates, strict=True)):
                 inside = p if groups is None else p[groups[g] > 0].sum(axis=0, keepdims=True)
                 h = masses * (inside * (1 - inside)).sum(axis=0)

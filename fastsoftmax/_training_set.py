@@ -49,6 +49,7 @@ class TrainingSet:
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, fit_intercept: bool, dtype: Any
     ) -> None:
         samples, self.classes, self.feature_names = labelled_samples(X, y, sample_weight)
+        self.dtype = working_dtype(samples.dtype, dtype)
         bounds = samples.bounds()
         if not np.isfinite(bounds).all():
             samples.check_finite()
@@ -69,7 +70,6 @@ class TrainingSet:
         )
         self.centre = self.typical_row if is_offset else None
         self.reach = np.abs(bounds - self.typical_row).max(axis=0)
-        self.dtype = working_dtype(samples.dtype, dtype)
         if is_small(samples) or self._is_beyond_float32():
             self.dtype = FLOAT64
 
@@ -109,13 +109,16 @@ class TrainingSet:
     def cold_start(self) -> NDArray:
         """The best parameters that ignore the features."""
         theta = np.zeros((self.samples.shape[1] + 1, len(self.totals)))
-        if self.fit_intercept:
-            theta[-1] = np.log(self.totals) - np.log(self.totals).mean()
+        theta[-1] = self._cold_intercept()
         return theta
+
+    def _cold_intercept(self) -> NDArray:
+        log_totals = np.log(self.totals) if self.fit_intercept else np.zeros(len(self.totals))
+        return log_totals - log_totals.mean()
 
     def cold_value(self) -> float:
         """The objective at `cold_start`."""
-        intercept = self.cold_start()[-1]
+        intercept = self._cold_intercept()
         return float(np.log(np.exp(intercept).sum()) - np.average(intercept, weights=self.totals))
 
     def to_theta(self, coef: NDArray, intercept: NDArray) -> NDArray:

@@ -17,12 +17,12 @@ TILE_COLUMNS = 4 if REGISTERS == 32 else 2
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes
 FEW_ROWS = 256  # up to here, planning a better loop shape would take longer than it saves
-ROW_BATCH_BYTES = 8 << 10  # rows that share one vector logarithm must stay in the level-1 cache
 FEW_ENTRIES = 2048  # the same for the length of columns that are too few to fill a vector
+ROW_BATCH_BYTES = 8 << 10  # three batches of rows are in hand, and must fit the level-1 cache
 SPLIT_ROW = 250_000  # entries; a shorter row is not worth three launches and a second exp
 SHORT_ROWS_SCRATCH = 32 * SHORT_ROW  # elements; on the stack, and well inside the level-1 cache
 CACHED_ROW_BYTES = 4 << 20  # a longer row's stored exponentials go to memory: recompute them
-CACHED_STRIP_BYTES = 2 << 20  # the same for a vector's worth of columns, which prefetch badly
+CACHED_STRIP_BYTES = 2 << 20  # the same for a vector's worth of columns, a cache line a row
 BLOCK_ELEMENTS = 8192  # of each operand, converted at a time
 PANEL_LANES = 256  # rows side by side: enough contiguous bytes for the hardware prefetcher
 PANEL_STRIPS = 32  # at most, in a panel of rows that each have a strip

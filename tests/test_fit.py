@@ -136,6 +136,19 @@ def test_each_preconditioner_copes_with_unscaled_correlated_columns(rng, monkeyp
     assert_allclose(objective(model, X, y), optimum, rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("offset", [1e3, 1e4])
+def test_converged_is_honest_on_offset_columns_without_an_intercept(rng, monkeypatch, form, offset):
+    X, y, _, _ = make_problem(rng, 300, 12, 4)
+    X += offset * rng.uniform(0.5, 2, 12)
+    optimum = objective(fs.fit(X, y, fit_intercept=False), X, y)
+    monkeypatch.setattr(_tuning, "NEWTON_PARAMETERS", 0)
+    monkeypatch.setattr(_tuning, "ALWAYS_NEWTON_PARAMETERS", 0)
+    model = fs.fit(form(X), y, fit_intercept=False)
+    assert model.converged
+    assert_allclose(objective(model, X, y), optimum, rtol=1e-5)
+
+
 def test_an_outlier_does_not_hide_the_optimum(rng, solver):
     X, y, _, _ = make_problem(rng, 200, 2, 2)
     expected = fs.fit(X, y, C=inf)

@@ -72,7 +72,7 @@ def test_every_ragged_size(rng, dtype, form):
         for weights in (
             None,
             fenced(np.ones(len(others[0]))),
-        ):  # small calls have a path of their own
+        ):  # without, small calls take a shortcut
             assert_matches_reference(X, *map(fenced, others), dtype, l2=0.1, sample_weight=weights)
 
 

@@ -8,9 +8,7 @@ import pytest
 
 from .helpers import python, run_code
 
-LIBRARIES = Path(
-    sys.prefix, "lib"
-)  # where PyPI's tbb puts itself, which the loader does not search
+LIBRARIES = Path(sys.prefix, "lib")  # holds PyPI's tbb, and the loader does not search it
 SEARCH = {
     "LD_LIBRARY_PATH": os.pathsep.join(
         [str(LIBRARIES), *os.environ.get("LD_LIBRARY_PATH", "").split()]

@@ -29,7 +29,7 @@ print(imported - start, time.perf_counter() - imported)
 
 
 def startup_seconds():
-    """Measured on a copy of the package, whose cache starts empty."""
+    """Measured on a copy of the package, whose cache starts empty. Bytecode is kept, as by pip."""
     package, figures = Path(ours("__file__")).parent, {}
     for name, call in FIRST_CALLS.items():
         ours(name)
@@ -37,7 +37,7 @@ def startup_seconds():
             shutil.copytree(
                 package, Path(folder, package.name), ignore=shutil.ignore_patterns("*.kernel")
             )
-            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+            environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONDONTWRITEBYTECODE": ""}
             command = [sys.executable, "-c", SCRIPT.format(call)]
             runs = np.array(
                 [

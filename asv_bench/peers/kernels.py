@@ -84,7 +84,7 @@ def sweep():
     found = {}
     for workload in workloads.sweep():
         calls = {name: workload.prepare(name) for name in (OURS, NAIVE)}
-        times = median_times(calls, rounds=1, turn=0.02, pause=0.15 * (workload.flops > 1e5))
+        times = median_times(calls, rounds=3, turn=0.02, pause=0.15 * (workload.flops > 1e5))
         found.setdefault(workload.family, []).append(
             (times[NAIVE] / times[OURS], workload.case, times[OURS])
         )

@@ -89,9 +89,8 @@ class Blocks:
         self.groups: NDArray | None = None
         if pooled:
             masses = problem.curvature_moments(theta)[0]
-            self.boosts = (
-                _inverse(masses) * masses.mean()
-            )  # a light class has less of the curvature
+            # A light class has less of the curvature.
+            self.boosts = _inverse(masses) * masses.mean()
             masses, shares = masses.sum(keepdims=True), np.ones(1)
         else:
             confusion = problem.confusion(theta)
