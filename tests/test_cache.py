@@ -39,8 +39,8 @@ def test_it_hits_survives_damage_and_is_never_stale(package):
         assert probe(package) == "0.25 miss"
     assert probe(package) == "0.25 hit"
     callee = package / "_kernels" / "softmax.py"
-    callee.write_text(callee.read_text().replace("x[j] * factor", "x[j] * factor * 2.0"))
-    assert probe(package) == "0.5 miss"
+    callee.write_text(callee.read_text().replace("(peak - 1.0) + rest", "(peak + 3.0) + rest"))
+    assert probe(package) == "0.125 miss"
     assert not entry.exists()
 
 

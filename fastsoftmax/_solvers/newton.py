@@ -14,6 +14,7 @@ from .stopping import Judge
 MOST_CG_STEPS = 200
 CG_WINDOW = 2  # steps at least, over which the gain must have died down
 CG_RESIDUAL = 0.05  # of a gain that matters: covers a preconditioner that is this far off
+CG_EXHAUSTED = 1e-8  # likewise; further steps would only magnify rounding errors
 
 
 def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
@@ -55,7 +56,7 @@ def conjugate_gradients(
 
     Stops when what is left looks negligible beside the gain so far, or beside a `small` one.
     A direction that is far flatter than the preconditioner thinks shows only after the others are
-    done with, so it never stops for that reason before `least_steps`.
+    done with, so it asks for far more before `least_steps`.
     """
     step, residual, gains = np.zeros(slope.shape), -slope, list[float]()
     direction = precondition(residual)
@@ -71,11 +72,9 @@ def conjugate_gradients(
         scaled = precondition(residual)
         size, last_size = dot(residual, scaled), size
         window, matters = max(CG_WINDOW, len(gains) // 4), max(sum(gains), small)
-        if (
-            len(gains) >= max(window, least_steps)
-            and sum(gains[-window:]) <= matters / 2
-            and size / 2 <= CG_RESIDUAL * matters
-        ):
+        has_died_down = len(gains) >= window and sum(gains[-window:]) <= matters / 2
+        allowance = CG_RESIDUAL if len(gains) >= least_steps else CG_EXHAUSTED
+        if has_died_down and size / 2 <= allowance * matters:
             break
         direction = plus(scaled, size / last_size, direction)
     return step, sum(gains)

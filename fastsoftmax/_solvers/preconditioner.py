@@ -72,11 +72,11 @@ class Diagonal:
                     np.bincount(classes, inverses * means * v, n_classes) for v in (gradient, means)
                 )
                 return inverses * (gradient - means * self._holding_force(*sums)[classes])
-            last = gradient[len(coefs) :]
+            # The loss cannot see the intercepts' mean, so a step along it could grow without limit.
+            last = gradient[len(coefs) :] - gradient[len(coefs) :].mean()
             step = inverses * (gradient[: len(coefs)] - means * last[classes])
-            return np.r_[
-                step, last * self.inverse_masses - np.bincount(classes, means * step, n_classes)
-            ]
+            shift = last * self.inverse_masses - np.bincount(classes, means * step, n_classes)
+            return np.r_[step, shift - shift.mean()]
 
         return apply
 
