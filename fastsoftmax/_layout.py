@@ -55,11 +55,11 @@ class Layout:
         self.rows = self._block_axis_first(_merged_axes(shape, strides, kept))
         self.entries = self._block_axis_first(_merged_axes(shape, strides, axes))
         row, entry = self.rows[0], self.entries[0]
-        rows_are_closer = 0 < abs(row.strides[0]) < abs(entry.strides[0])
+        self.rows_are_closer = 0 < abs(row.strides[0]) < abs(entry.strides[0])
         if row.length < self.width:
             self.along = entry.length >= row.length
         else:
-            self.along = entry.length > _tuning.SHORT_ROW and not rows_are_closer
+            self.along = entry.length > _tuning.SHORT_ROW and not self.rows_are_closer
 
     def _block_axis_first(self, axes: list[_Axis]) -> list[_Axis]:
         """Blocks span the fastest axis that fills a vector, or else the longest."""
@@ -88,7 +88,9 @@ class Layout:
         room = _tuning.BLOCK_ELEMENTS
         along = self.along or (whole_rows and n_entries * self.width > room)
         if along:
-            chunk = n_entries if whole_rows else min(n_entries, room)
+            # Rows that share cache lines share a block, so that one transpose fetches them all.
+            together = min(n_rows, _tuning.PANEL_STRIPS) if self.rows_are_closer else 1
+            chunk = n_entries if whole_rows else min(n_entries, max(1, room // together))
             panel = max(1, min(n_rows, room // chunk, _tuning.PANEL_STRIPS))
         else:
             fitting = room // n_entries // self.width * self.width if whole_rows else n_rows

@@ -112,11 +112,7 @@ def _in_one_call(
     ):
         return None
     n_samples = len(y)
-    if (
-        n_samples <= _tuning.FEW_SAMPLES < n_classes
-        and n_features <= _tuning.FEW_FEATURES
-        and coef.size <= _tuning.CHUNK_ELEMENTS
-    ):
+    if n_samples <= _tuning.FEW_SAMPLES < n_classes and n_features <= _tuning.FEW_FEATURES:
         kernel = one_call.few_samples_loss_grad
     elif (
         max(n_samples, _tuning.FEW_SAMPLES) * (n_features + 1) * n_classes

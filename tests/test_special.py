@@ -27,6 +27,7 @@ LOOPS = {
     "rows": lambda f, row: f(np.tile(row, (300, 1)), axis=1)[-1],
     "few columns": lambda f, row: f(np.tile(row[:, None], 19), axis=0)[..., -1],
     "across panels": lambda f, row: f(np.tile(row[:, None], 19), axis=(0,))[..., -1],
+    "thin columns": lambda f, row: f(np.tile(row[:, None], 3), axis=0, where=True)[..., -1],
     "strided": lambda f, row: f(np.repeat(row, 2)[::2]),
     "masked": lambda f, row: f(row, where=True),
 }

@@ -15,10 +15,21 @@ from .._simd.convert import kind_of
 from .._simd.pointer import lanes, pointer, to_address
 from .._simd.strip import along
 from .._simd.target import CACHE_LINE
+from .._tuning import BLOCK_ELEMENTS
 from . import dense
-from .blocks import ABSENT, Matrix, aligned, flipped, padded, read_block, rows_from, transpose
+from .blocks import (
+    ABSENT,
+    Matrix,
+    aligned,
+    corner,
+    flipped,
+    padded,
+    read_block,
+    rows_from,
+    transpose,
+)
 from .embedded import keep_alive, scaled, sum_losses
-from .products import add_multiple, add_product, dot
+from .products import add_multiple, add_product, clear, dot
 from .samples import GRADIENT, Outcomes
 
 accumulate = dense.accumulate.serial
@@ -78,32 +89,39 @@ def few_samples_loss_grad(
     grad_intercept: NDArray,
 ) -> float:
     """For labels, and samples too few to fill a vector: the lanes run along the classes instead."""
-    n_classes, n_features = grad_coef.shape
-    size, step = n_features + 1, padded(n_classes, lanes(grad_coef))  # the intercept is a feature
-    memory = np.zeros(
-        (2 * size + n_samples) * step + n_samples * size + CACHE_LINE, grad_coef.dtype
-    )
-    theta = aligned(grad_coef, memory), step
-    grad, logits = rows_from(theta, size), rows_from(theta, 2 * size)
+    (n_classes, n_features), width = grad_coef.shape, lanes(grad_coef)
+    size, step = n_features + 1, padded(n_classes, width)  # the intercept is a feature
+    block = min(step, padded(BLOCK_ELEMENTS // size, width))  # classes at a time
+    memory = np.zeros(2 * size * block + n_samples * (step + size) + CACHE_LINE, grad_coef.dtype)
+    theta = aligned(grad_coef, memory), block
+    grad, logits = rows_from(theta, size), (rows_from(theta, 2 * size)[0], step)
     x = rows_from(logits, n_samples)[0], size
-    read_block(flipped(coef), n_features, n_classes, theta)
-    if intercept.address:
-        read_block(intercept, 1, n_classes, rows_from(theta, n_features))
     read_block(X, n_samples, n_features, x)
     for i in range(n_samples):
         x[0][i * size + n_features] = 1.0
 
-    add_product(logits, x, 1, theta, n_samples, n_classes, size, X.address, 0)
+    for first in range(0, n_classes, block):
+        count, part = min(block, n_classes - first), (logits[0] + first, step)
+        read_block(flipped(corner(coef, first, 0)), n_features, count, theta)
+        if intercept.address:
+            read_block(corner(intercept, 0, first), 1, count, rows_from(theta, n_features))
+        add_product(part, x, 1, theta, n_samples, count, size, X.address, 0)
+
     z = along(logits[0], n_classes, -inf)
     loss = sum_losses(n_samples, z, z, z, (step, step, step), scaled(outcomes, total), True)
-    add_product(grad, (x[0], 1), size, logits, size, n_classes, n_samples, X.address, 0)
 
-    for j in range(n_features if l2 else 0):
-        weights = rows_from(theta, j)[0]
-        add_multiple(rows_from(grad, j)[0], l2, weights, n_classes)
-        loss += 0.5 * l2 * float64(dot(weights, weights, n_classes))
-    transpose(grad, n_features, n_classes, (pointer(grad_coef), n_features))
-    for k in range(n_classes):
-        grad_intercept[k] = grad[0][n_features * step + k]
+    for first in range(0, n_classes, block):
+        count, part = min(block, n_classes - first), (logits[0] + first, step)
+        clear(grad[0], size * block)
+        add_product(grad, (x[0], 1), size, part, size, count, n_samples, X.address, 0)
+        if l2:
+            read_block(flipped(corner(coef, first, 0)), n_features, count, theta)
+            for j in range(n_features):
+                weights = rows_from(theta, j)[0]
+                add_multiple(rows_from(grad, j)[0], l2, weights, count)
+                loss += 0.5 * l2 * float64(dot(weights, weights, count))
+        transpose(grad, n_features, count, rows_from((pointer(grad_coef), n_features), first))
+        for k in range(count):
+            grad_intercept[first + k] = grad[0][n_features * block + k]
     keep_alive(memory)
     return unless_spoilt(loss, grad_coef)
