@@ -1,7 +1,7 @@
 """Labelled, weighted samples, and every sum over them that an objective or a solver needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from . import _tuning
 from . import _validation as check
-from ._design import Dense, Design, Linear, Sums
+from ._design import Dense, Design, Linear, Sparse, Sums
 from ._kernels.blocks import ABSENT, aligned_zeros, matrix
 from ._kernels.gram import add_grams, assemble_hessian
 from ._kernels.samples import PROBABILITIES, SCORES, Outcomes
@@ -50,6 +50,7 @@ class AnySamples(Protocol):
     def total_weight(self) -> float: ...
     def class_totals(self) -> NDArray: ...
     def reweighted(self, class_weight: NDArray, kept: NDArray) -> "AnySamples": ...
+    def narrowed(self, kept: NDArray) -> "AnySamples | None": ...
     def evenly_spaced_rows(self, count: int) -> NDArray: ...
     def accumulate(
         self,
@@ -148,6 +149,10 @@ class Samples:
         )
         labels = np.where(kept, np.cumsum(kept) - 1, 0).astype(self.y.dtype)
         return Samples(self.X, labels[self.y], weights, n_kept)
+
+    def narrowed(self, kept: NDArray) -> "Samples | None":
+        """With only the `kept` features. None if `X` is dense: it may be too large to copy."""
+        return replace(self, X=self.X.narrowed(kept)) if isinstance(self.X, Sparse) else None
 
     def evenly_spaced_rows(self, count: int) -> NDArray:
         """About `count` of the rows that have weight, or fewer if they are very wide."""

@@ -15,7 +15,7 @@ from . import _solvers
 from . import _validation as check
 from ._model import Model
 from ._solvers.algebra import plus
-from ._solvers.problem import Point, Problem, Verdict
+from ._solvers.problem import Iterate, Problem, Verdict
 from ._training_set import TrainingSet
 
 
@@ -193,10 +193,12 @@ class Trainer:
     def fit(self, C: float, guess: NDArray | None) -> tuple[Model, str | None]:
         """The model and what to warn of. Its parameters are also left in `theta`."""
         problem, history = self.data.problem(C, self.l1_ratio), list[float]()
-        point = None if guess is None else problem.at(self.data.balanced(problem, guess))
-        if point is None or not point.value <= self.data.cold_value():
-            point = problem.at(self.data.cold_start())
-        iterations = _solvers.minimise(problem, point, self.tol)
+        start = None if guess is None else problem.at(self.data.balanced(problem, guess))
+        if start is None or not start.value <= self.data.cold_value():
+            start = problem.at(self.data.cold_start())
+        iterations = _solvers.minimise(problem, start, self.tol)
+        point = Iterate(start.theta, start.value)
+        del start  # so that the solver can free its gradient
         with self._progress_bar(C) as bar:
             while True:
                 try:
@@ -207,7 +209,7 @@ class Trainer:
                 if len(history) == self.max_iter:
                     verdict = Verdict.OUT_OF_ITERATIONS
                     break
-                point = following
+                point = Iterate(following.theta, following.value)
                 history.append(point.value)
                 if bar is not None:
                     bar.set_postfix_str(f"objective {point.value:.9g}", refresh=False)
@@ -242,7 +244,7 @@ class Trainer:
             raise ValueError(f"start does not match X: {error}") from None
         return self.data.to_theta(np.asarray(start.coef), np.asarray(start.intercept))
 
-    def _model(self, problem: Problem, point: Point, history: list[float], C: float) -> Model:
+    def _model(self, problem: Problem, point: Iterate, history: list[float], C: float) -> Model:
         data = self.data
         return Model(
             *data.from_theta(problem, point.theta),

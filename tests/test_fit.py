@@ -183,6 +183,22 @@ def test_l1_meets_the_optimality_conditions(rng, solver, form, n_classes, option
     assert_allclose(model.history[-1], objective(model, X, y))
 
 
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_l1_takes_back_a_sparse_feature_that_looked_useless(rng, l1_ratio, fit_intercept):
+    X = scipy.sparse.random_array((600, 700), density=0.01, rng=rng).toarray()
+    signal, noise = rng.normal(size=(2, 300))
+    # In each pair of rows the second column is the same and the label is not, so its gradient
+    # starts at 0. It is needed all the same, to cancel the noise in the first.
+    X[:, :2] = np.c_[np.r_[signal + noise, noise - signal], np.r_[noise, noise]]
+    y, seen = np.r_[signal > 0, signal <= 0].astype(int), []
+    options = {"C": 0.5, "l1_ratio": l1_ratio, "fit_intercept": fit_intercept, "tol": 1e-12}
+    model = fs.fit(scipy.sparse.csr_array(X), y, callback=seen.append, **options)
+    assert seen[0].coef[1, 1] == 0 > model.coef[1, 1]
+    assert_optimal(model, X, y, 1e-3)
+    assert_allclose(model.history, [objective(each, X, y) for each in seen])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_l1_on_a_sparse_column_that_is_nearly_the_intercept(seed):
     X, y, _, _ = make_problem(np.random.default_rng(seed), 100, 3, 8)

@@ -77,7 +77,7 @@ def resources():
         ]
     )
     for workload in workloads.LOSS_GRAD[::2]:
-        speedup = thread_speedup(workload, rounds=5, pause=0)
+        speedup = thread_speedup(workload, rounds=25, pause=0)
         rows.append(
             [
                 f"Two threads over one, {workload.case}",

@@ -82,6 +82,9 @@ class Distributed:
         result.n_classes = int(kept.sum())
         return result
 
+    def narrowed(self, kept: NDArray) -> None:
+        """Not done: every worker would have to hold a second copy of its blocks."""
+
     def evenly_spaced_rows(self, count: int) -> NDArray:
         def thinned(*parts: NDArray) -> NDArray:
             rows = np.concatenate(parts)

@@ -8,7 +8,17 @@ from .base import FLOAT32, FLOAT64, Design, Linear, Sums, working_dtype
 from .dense import Dense
 from .sparse import Sparse
 
-__all__ = ["FLOAT32", "FLOAT64", "Dense", "Design", "Linear", "Sums", "as_design", "working_dtype"]
+__all__ = [
+    "FLOAT32",
+    "FLOAT64",
+    "Dense",
+    "Design",
+    "Linear",
+    "Sparse",
+    "Sums",
+    "as_design",
+    "working_dtype",
+]
 
 
 def as_design(X: Any, first_row: int = 0) -> Design:

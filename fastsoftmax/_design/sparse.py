@@ -80,6 +80,16 @@ class Sparse(Design):
         part.shape = len(part.indptr) - 1, self.shape[1]
         return part
 
+    def narrowed(self, kept: NDArray) -> Self:
+        """A copy of only the `kept` columns."""
+        first, stop = self.indptr[0], self.indptr[-1]
+        entries = first + np.flatnonzero(kept[self.indices[first:stop]])
+        part = copy.copy(self)
+        part.shape, part.data = (self.shape[0], int(kept.sum())), self.data[entries]
+        part.indices = (np.cumsum(kept) - 1).astype(self.indices.dtype)[self.indices[entries]]
+        part.indptr = np.searchsorted(entries, self.indptr).astype(self.indptr.dtype)
+        return part
+
     def take(self, rows: Any) -> NDArray:
         starts = self.indptr[:-1][rows]
         counts = self.indptr[1:][rows] - starts

@@ -2,7 +2,7 @@
 
 from .. import _tuning
 from .._samples import AnySamples
-from . import lbfgs, newton
+from . import lbfgs, newton, screening
 from .problem import Iterations, Point, Problem
 
 
@@ -19,4 +19,5 @@ def is_small(samples: AnySamples) -> bool:
 
 def minimise(problem: Problem, start: Point, tol: float) -> Iterations:
     """Yield the point after each iteration, and return how the search ended."""
-    return (newton if is_small(problem.samples) else lbfgs).minimise(problem, start, tol)
+    solver = newton if is_small(problem.samples) else screening if problem.l1 else lbfgs
+    return solver.minimise(problem, start, tol)

@@ -5,7 +5,7 @@ Parameters are a `(d + 1, K)` array, `theta`: one row for each feature, then the
 
 import enum
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,13 @@ class Point(NamedTuple):
     gradient: NDArray  # of all but the L1 penalty
 
 
+class Iterate(NamedTuple):
+    """As much of a point as a solver must report."""
+
+    theta: NDArray
+    value: float
+
+
 class Verdict(enum.Enum):
     CONVERGED = enum.auto()
     STALLED = enum.auto()  # rounding errors hide any further progress
@@ -30,7 +37,7 @@ class Verdict(enum.Enum):
     STOPPED = enum.auto()  # by the callback
 
 
-Iterations: TypeAlias = Generator[Point, None, Verdict]
+Iterations: TypeAlias = Generator[Iterate | Point, None, Verdict]
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,14 @@ class Problem:
     @property
     def is_penalised(self) -> bool:
         return self.l1 > 0 or self.l2 > 0
+
+    def narrowed(self, kept: NDArray) -> "Problem | None":
+        """The same on only the `kept` features, or None if the samples cannot leave any out."""
+        if self.centre is not None or (samples := self.samples.narrowed(kept)) is None:
+            return None
+        return replace(
+            self, samples=samples, typical_row=self.typical_row[kept], reach=self.reach[kept]
+        )
 
     def _linear(self, theta: NDArray) -> Linear:
         return Linear(theta[:-1].T, theta[-1], self.dtype, self.centre)
