@@ -73,6 +73,7 @@ def _draw_speedups():
     speedups = np.array([row or [None] * len(families) for row in rows], float)
     commits = [index["revision_to_hash"][str(revision)][:7] for revision in revisions]
     figure, ax = plt.subplots(figsize=(9, 5), layout="constrained")
+    ax.set_prop_cycle(color=plt.colormaps["tab20"].colors)
     for family in dict.fromkeys(families):
         ax.semilogy(
             commits,

@@ -53,9 +53,8 @@ def _naive_fit(X, y):
         residuals = np.exp(log_p)
         residuals[rows, y] -= 1
         gradient = np.vstack([X.T @ residuals + theta[:-1], residuals.sum(0)])
-        return ((theta[:-1] ** 2).sum() / 2 - log_p[rows, y].sum()) / len(
-            y
-        ), gradient.ravel() / len(y)
+        value = (theta[:-1] ** 2).sum() / 2 - log_p[rows, y].sum()
+        return value / len(y), gradient.ravel() / len(y)
 
     return minimize(
         objective, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options={"maxiter": 200}

@@ -63,7 +63,7 @@ class Ratios:
                 calls = {contender: workload.prepare(contender) for contender in (OURS, NAIVE)}
                 exact = workload.contenders[NAIVE](*map(_in_float64, workload.arguments()))()
                 error = largest_error(calls[OURS](), exact)
-                times = median_times(calls, rounds=1, pause=0.3 * bool(workload.flops))
+                times = median_times(calls, turn=0.03, pause=0.3 * bool(workload.flops))
                 figures[name] = times[NAIVE] / times[OURS], error
         return figures
 
