@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _validation as check
+from ._kernels.blocks import ABSENT, matrix
+from ._kernels.embedded import mean_cross_entropy
 from ._kernels.losses import Options
+from ._kernels.samples import Outcomes
 from ._output import deliver, destination
-from ._reduction import reduce_losses, result_dtype, working_scalar
+from ._reduction import is_few_rows, reduce_losses, result_dtype, working_scalar
 
 
 def cross_entropy(
@@ -138,9 +141,24 @@ class _Problem:
             totals.append((weights[kept] * more).sum())
         return math.fsum(totals)
 
+    def _is_plain(self) -> bool:
+        unweighted = self.sample_weight is self.class_weight is self.ignore_index is None
+        return unweighted and not (self.soft or self.smoothing or self.reduction == "none")
+
+    def _in_one_call(self, grad: NDArray | None, denominator: float) -> Any:
+        labels, like = self.y.ravel(), self.dtype.type(0)
+        shape = len(labels), self.logits.shape[-1]
+        outcomes = Outcomes(matrix(labels), ABSENT, ABSENT, 1.0)
+        logits = matrix(self.logits.reshape(shape))
+        result = ABSENT if grad is None else matrix(grad.reshape(shape))
+        loss = mean_cross_entropy(*shape, logits, outcomes, denominator, result, like)
+        return self.dtype.type(loss)
+
     def loss(self, grad: NDArray | None) -> Any:
         shape = self.logits.shape
         denominator = self.total_weight() if self.reduction == "mean" else 1.0
+        if self._is_plain() and is_few_rows(self.logits) and (grad is None or is_few_rows(grad)):
+            return self._in_one_call(grad, float(denominator))
         losses = np.empty(shape[:-1], self.dtype) if self.reduction == "none" else None
         total = 0.0
         if self.logits.size:

@@ -5,7 +5,7 @@ import numpy as np
 from . import _tuning
 from ._losses import cross_entropy_grad
 from ._objective import loss_grad
-from ._special import softmax
+from ._special import softmax, softmax_backward, softmax_jacobian
 from ._threads import compiling_for_threads
 from ._trainer import Trainer
 
@@ -26,7 +26,10 @@ def precompile() -> None:
             for x in X, X[::2], X[:, ::2], short_rows:
                 softmax(x, axis=0)
                 softmax(x, axis=1)
-            cross_entropy_grad(X, y)
+            softmax_backward(X, X, axis=1)
+            softmax_jacobian(X[0])
+            for smoothing in 0.0, 0.1:
+                cross_entropy_grad(X, y, label_smoothing=smoothing)
             for n_classes in 3, 4 * len(X):
                 loss_grad(X[:, :2], y, np.ones((n_classes, 2), dtype))
             _fit(X, y, l1_ratio=0)

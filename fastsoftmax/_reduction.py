@@ -36,6 +36,12 @@ def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:
     return limits.dtype.type(min(max(value, float(limits.tiny)), float(limits.max)))
 
 
+def is_few_rows(x: NDArray) -> bool:
+    """Whether `x` is contiguous floats, and so small that planning would outlast the kernel."""
+    is_plain = x.ndim > 0 and x.dtype in _FLOATS and x.flags.carray
+    return is_plain and 0 < x.size < min(_SMALL, _tuning.FEW_ROWS * x.shape[-1])
+
+
 def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, out: Any) -> Any:
     """The result of a plain call on a contiguous array, with no planning. None for other calls."""
     size, shape, dtype = x.size, x.shape, x.dtype

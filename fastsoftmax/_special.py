@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _validation as check
+from ._kernels.derivatives import few_backward, few_jacobians
 from ._kernels.softmax import (
     LOG_SOFTMAX,
     LOG_SOFTMAX_BACKWARD,
@@ -14,7 +15,7 @@ from ._kernels.softmax import (
     SOFTMAX_BACKWARD,
 )
 from ._output import deliver, destination
-from ._reduction import reduce, reduce_contiguous, result_dtype, working_scalar
+from ._reduction import is_few_rows, reduce, reduce_contiguous, result_dtype, working_scalar
 
 Axis = int | tuple[int, ...] | None
 _COLD, _HOT = 1e-30, 1e30  # between these, float32 holds a temperature's inverse
@@ -193,7 +194,7 @@ def softmax_backward(
     array([ 0.25, -0.25])
     """
     x, second = check.real_array(p, "p"), check.real_array(grad, "grad")
-    return _entrywise(SOFTMAX_BACKWARD, x, second, axis, temperature, where, out)
+    return _backward(SOFTMAX_BACKWARD, x, second, axis, temperature, where, out)
 
 
 def log_softmax_backward(
@@ -215,7 +216,7 @@ def log_softmax_backward(
     array([ 0.5, -0.5])
     """
     x, second = check.real_array(log_p, "log_p"), check.real_array(grad, "grad")
-    return _entrywise(LOG_SOFTMAX_BACKWARD, x, second, axis, temperature, where, out)
+    return _backward(LOG_SOFTMAX_BACKWARD, x, second, axis, temperature, where, out)
 
 
 def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
@@ -241,6 +242,10 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
     p = check.real_array(p, "p")
     if p.ndim == 0:
         raise ValueError("p must have a class axis, but is a scalar")
+    if _is_mild(temperature) and is_few_rows(p):
+        out = np.empty((*p.shape, p.shape[-1]), p.dtype)
+        few_jacobians(p.shape[-1], p.ravel(), out.ravel(), 1 / temperature)
+        return out
     # Row j is the backward pass of the unit vector j. All K of them are windows on one array.
     n_classes, pulse = p.shape[-1], np.zeros(2 * p.shape[-1] + 1, result_dtype(p.dtype))
     pulse[n_classes] = 1
@@ -248,6 +253,22 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
     rows = np.broadcast_to(p[..., None, :], (*p.shape, n_classes))
     out = np.empty(rows.shape, pulse.dtype)
     return softmax_backward(rows, identity, -1, temperature=temperature, out=out)
+
+
+def _is_mild(temperature: Any) -> bool:
+    return type(temperature) is float and _COLD < temperature < _HOT
+
+
+def _backward(
+    operation: int, x: NDArray, grad: NDArray, axis: Axis, temperature: float, where: Any, out: Any
+) -> Any:
+    is_plain = where is out is None and type(axis) is int and axis in (-1, x.ndim - 1)
+    alike = grad.shape == x.shape and grad.dtype == x.dtype and grad.flags.carray
+    if not (is_plain and alike and _is_mild(temperature) and is_few_rows(x)):
+        return _entrywise(operation, x, grad, axis, temperature, where, out)
+    out = np.empty(x.shape, x.dtype)
+    few_backward(operation, x.shape[-1], x.ravel(), grad.ravel(), out.ravel(), 1 / temperature)
+    return out
 
 
 def _lazily(function: Any, x: Any, axis: Axis, temperature: float, where: Any, out: Any) -> Any:

@@ -27,6 +27,13 @@ def dtype(request):
     return request.param
 
 
+@pytest.fixture(params=["shortcut", "planned"])
+def route(request, monkeypatch):
+    """Run a test of small arrays as it is, and again through the kernels for large ones."""
+    if request.param == "planned":
+        monkeypatch.setattr(_tuning, "FEW_ROWS", 0)
+
+
 @pytest.fixture(params=["newton", "lbfgs"])
 def solver(request, monkeypatch):
     """Run a test with each solver, by making every problem count as large for the second."""

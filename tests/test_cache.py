@@ -81,6 +81,8 @@ def test_precompile_leaves_nothing_to_compile():
             for x in X, X[:2], X[:, :4].copy(), X.T, X.ravel():
                 fs.softmax(x, 0), fs.log_softmax(x, -1), fs.logsumexp(x, b=2)
             fs.cross_entropy_grad(X, y, label_smoothing=0.1)
+            fs.cross_entropy(X[:9], y[:9]), fs.log_softmax_backward(X[0], X[1], 0)
+            fs.softmax_jacobian(X[:2]), fs.softmax_jacobian(X[:2, ::9])
             for rows in 5, 3000:
                 fs.loss_grad(X[:rows, :9], y[:rows], X[:40, :9])
             for features in X, X[:, :30], scipy.sparse.csr_array(X):

@@ -14,7 +14,24 @@ import fastsoftmax as fs
 
 from .helpers import fenced, numerical_gradient, peak_bytes
 
+pytestmark = pytest.mark.usefixtures("route")
+
 SHAPES = [(5,), (1, 1), (3, 2), (37, 5), (300, 17), (4, 70), (2, 3, 4), (3, 20, 50), (2, 9000)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_labels_without_options(rng, dtype, shape, reduction):
+    logits, y = rng.normal(size=shape).astype(dtype), rng.integers(shape[-1], size=shape[:-1])
+    log_p = scipy.special.log_softmax(logits.astype(float), axis=-1)
+    t = np.equal.outer(y, range(shape[-1]))
+    total, tolerance = np.size(y) if reduction == "mean" else 1, 20 * np.finfo(dtype).eps
+    logits, y = fenced(logits), fenced(np.asarray(y, np.uint16))
+    alone = fs.cross_entropy(logits, y, reduction=reduction)
+    loss, grad = fs.cross_entropy_grad(logits, y, reduction=reduction, out=logits)
+    assert type(alone) is type(loss) is dtype
+    assert_allclose([alone, loss], -log_p[t].sum() / total, tolerance)
+    assert_allclose(grad, (np.exp(log_p) - t) / total, tolerance)
 
 
 def by_the_formula(logits, t, sample_weight, class_weight, smoothing, reduction):

@@ -315,13 +315,27 @@ def test_backward_agrees_with_finite_differences(rng, name, shape, axis, masked)
     assert_allclose(grad, expected, atol=1e-7)
 
 
+def test_derivatives_of_every_tail_stay_in_bounds(rng, dtype, route):
+    for length in range(1, 70):
+        p, grad = rng.dirichlet(np.ones(length), 3), rng.normal(size=(3, length))
+        p_in, log_p_in, grad_in = (fenced(a.astype(dtype)) for a in (p, np.log(p), grad))
+        jacobian = p[..., None] * (np.eye(length) - p[:, None]) / 0.5
+        for result, expected in (
+            (fs.softmax_jacobian(p_in, temperature=0.5), jacobian),
+            (fs.softmax_backward(p_in, grad_in, 1), np.einsum("ijk,ik->ij", jacobian, grad) / 2),
+            (fs.log_softmax_backward(log_p_in, grad_in, 1), grad - p * grad.sum(1, keepdims=True)),
+        ):
+            assert result.dtype == dtype
+            assert_allclose(result, expected, 0, 50 * np.finfo(dtype).eps)
+
+
 def test_backward_on_one_very_long_row(rng):
     p, grad = fs.softmax(rng.normal(size=300_000)), rng.normal(size=300_000)
     assert_allclose(fs.softmax_backward(p, grad, 0), p * (grad - p @ grad), atol=1e-17)
 
 
 @pytest.mark.parametrize("shape", [(1,), (4,), (3, 2, 5), (2, 60), (0, 3), (3, 0)])
-def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, shape):
+def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, route, shape):
     x, grad = rng.normal(size=(2, *shape))
     p = fs.softmax(x, -1, temperature=2)
     jacobian = fs.softmax_jacobian(p, temperature=2)

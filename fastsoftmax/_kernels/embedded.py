@@ -1,4 +1,4 @@
-"""Serial entry points for compiled callers: `@njit` functions and C.
+"""Serial entry points for `@njit` functions, C, and small calls from Python.
 
 They take matrices of the working dtype with any strides, and allocate nothing.
 """
@@ -13,7 +13,6 @@ from .._jit import inline, kernel, routine
 from .._simd.convert import SIZE_BITS
 from .._simd.pointer import pointer_at, stack
 from .._simd.strip import Strip, along, moved, scattered
-from .._simd.target import VECTOR_BYTES
 from .._simd.vector import first_lane, load, maximum, splat, store
 from . import streaming
 from .blocks import Matrix, direct_rows, entry, flipped, is_direct
@@ -24,7 +23,6 @@ from .softmax import LOGSUMEXP, find_max
 
 BAD_LABEL, BAD_WEIGHT = -1.0, -2.0  # what `total_weight` gives instead of a total
 NEVER = 1 << 62  # a period that no stride is a multiple of
-STATISTICS_SIZE = streaming.N_STATISTICS * VECTOR_BYTES // 4
 
 
 @inline
@@ -95,7 +93,7 @@ def reduce_whole(
     operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: float
 ) -> None:
     """Reduce a whole matrix, taking its rows as the chunks of one long row."""
-    statistics, n_rows = stack(like, STATISTICS_SIZE), n_rows if n_entries else 0
+    statistics, n_rows = stack(like, streaming.STATISTICS_SIZE), n_rows if n_entries else 0
     streaming.forget(statistics, 1)
     row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, 0.0, like)
     x_step, out_step = direct_rows(x, like)[1], direct_rows(out, like)[1]

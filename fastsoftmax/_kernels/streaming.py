@@ -13,6 +13,7 @@ from .._simd.elementary import exp, log, log1p
 from .._simd.pointer import Pointer, lanes, pointer
 from .._simd.strip import Strip, row_sum
 from .._simd.summation import add, add_compensated, empty_sum, value
+from .._simd.target import VECTOR_BYTES
 from .._simd.vector import Vector, load, maximum, splat, store, where
 from .._threads import Threaded, share_of
 from .blocks import aligned, direct_rows, fetch, is_direct, write_block
@@ -33,6 +34,7 @@ X, SECOND, MASK, OUT, SIGN = range(5)  # operands; SECOND is `b`, or a backward 
 N_BUFFERS = 4
 FIND_MAX, SUM, WRITE = range(3)  # phases
 TOP, PEAK, PEAK_EXCESS, REST, REST_EXCESS, N_STATISTICS = range(6)  # remembered for each strip
+STATISTICS_SIZE = N_STATISTICS * VECTOR_BYTES // 4  # elements, at most
 
 
 @routine
