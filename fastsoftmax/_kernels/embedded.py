@@ -20,6 +20,7 @@ from .cross_entropy import cross_entropy, label_along
 from .rows import along_columns, along_rows, each_row
 from .samples import Outcomes
 from .softmax import LOGSUMEXP, find_max
+from .streaming import STATISTICS_SIZE  # by name, because a module attribute is not a literal
 
 BAD_LABEL, BAD_WEIGHT = -1.0, -2.0  # what `total_weight` gives instead of a total
 NEVER = 1 << 62  # a period that no stride is a multiple of
@@ -93,7 +94,7 @@ def reduce_whole(
     operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: float
 ) -> None:
     """Reduce a whole matrix, taking its rows as the chunks of one long row."""
-    statistics, n_rows = stack(like, streaming.STATISTICS_SIZE), n_rows if n_entries else 0
+    statistics, n_rows = stack(like, STATISTICS_SIZE), n_rows if n_entries else 0
     streaming.forget(statistics, 1)
     row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, 0.0, like)
     x_step, out_step = direct_rows(x, like)[1], direct_rows(out, like)[1]
