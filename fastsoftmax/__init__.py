@@ -4,13 +4,12 @@ import importlib as _importlib
 import pathlib as _pathlib
 import types as _types
 
-from . import _overloads as _overloads  # makes the names below work inside @njit
+from . import _njit as _njit  # makes the names below work inside @njit
+from . import _old_paths as _old_paths
 from . import reference
-from ._losses import cross_entropy, cross_entropy_grad
-from ._model import Model
-from ._objective import Objective, loss_grad
-from ._precompile import precompile
-from ._special import (
+from ._arguments.checks import DataWarning
+from ._functions.cross_entropy import cross_entropy, cross_entropy_grad
+from ._functions.softmax import (
     log_softmax,
     log_softmax_backward,
     logsumexp,
@@ -18,13 +17,19 @@ from ._special import (
     softmax_backward,
     softmax_jacobian,
 )
-from ._summary import Summary, summarize
-from ._trainer import ConvergenceWarning, fit, fit_path
+from ._precompile import precompile
+from ._regression.fit import ConvergenceWarning, fit, fit_path
+from ._regression.loss_grad import LossGrad, loss_grad
+from ._regression.model import Model
+from ._regression.objective import Objective
+from ._regression.summary import Summary, summarize
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "DataWarning",
+    "LossGrad",
     "Model",
     "Objective",
     "Summary",
@@ -49,6 +54,11 @@ __all__ = [
 def get_include() -> str:
     """The folder that holds `fastsoftmax.h`."""
     return str(_pathlib.Path(__file__).parent / "include")
+
+
+# So that pickles name this module, which never moves.
+for _name in set(__all__) - {"reference"}:
+    globals()[_name].__module__ = __name__
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from . import _tuning
-from ._losses import cross_entropy_grad
-from ._objective import loss_grad
-from ._special import softmax, softmax_backward, softmax_jacobian
-from ._threads import compiling_for_threads
-from ._trainer import Trainer
+from ._data.storage import read_labelled
+from ._functions.cross_entropy import cross_entropy_grad
+from ._functions.softmax import softmax, softmax_backward, softmax_jacobian
+from ._kernels import block_sizes
+from ._regression.fit import Settings, Trainer
+from ._regression.loss_grad import loss_grad
+from ._regression.solvers import limits
+from ._runtime.threads import compiling_for_threads
 
 
 def precompile() -> None:
@@ -18,11 +20,11 @@ def precompile() -> None:
     """
     random = np.random.default_rng(0)
     # Few samples and many features, so that the fits are quick but too large for Newton's method.
-    wide, y = random.normal(size=(12, _tuning.NEWTON_PARAMETERS // 3)), np.arange(12) % 3
+    wide, y = random.normal(size=(12, limits.NEWTON_PARAMETERS // 3)), np.arange(12) % 3
     with compiling_for_threads():
         for dtype in (np.float32, np.float64):
             X = wide.astype(dtype)
-            short_rows = np.ones((2 * _tuning.FEW_ROWS, 3), dtype)
+            short_rows = np.ones((2 * block_sizes.FEW_ROWS, 3), dtype)
             for x in X, X[::2], X[:, ::2], short_rows:
                 softmax(x, axis=0)
                 softmax(x, axis=1)
@@ -34,12 +36,12 @@ def precompile() -> None:
                 loss_grad(X[:, :2], y, np.ones((n_classes, 2), dtype))
             _fit(X, y, l1_ratio=0)
         _fit(wide[:, :2], y, l1_ratio=0.5)
-        size = _tuning.NEWTON_PARAMETERS
+        size = limits.NEWTON_PARAMETERS
         _fit(_Identity(size), np.arange(size) % 3, l1_ratio=0)
 
 
 def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
-    trainer = Trainer(X, y, l1_ratio, None, None, fit_intercept=True, tol=1e-3, max_iter=20)
+    trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, tol=1e-3, max_iter=20))
     trainer.fit(1.0, None)[0].predict(X)
 
 

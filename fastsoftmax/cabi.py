@@ -8,18 +8,18 @@ import numba
 import numpy as np
 from numba import types
 
-from ._jit import c_function, inline
-from ._kernels import embedded
-from ._kernels.blocks import ABSENT, Matrix
-from ._kernels.embedded import (
+from ._kernels.formulas.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from ._kernels.memory.blocks import ABSENT, Matrix
+from ._kernels.reductions import embedded
+from ._kernels.reductions.embedded import (
     may_overlap,
     mean_cross_entropy,
     reduce_contiguous,
     total_weight,
 )
-from ._kernels.one_call import mean_loss_grad
-from ._kernels.samples import Outcomes
-from ._kernels.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from ._kernels.regression.one_call import mean_loss_grad
+from ._kernels.regression.samples import Outcomes
+from ._runtime.jit import c_function, inline
 from ._simd.convert import SIZE_BITS, kind_of
 from ._simd.pointer import to_address
 

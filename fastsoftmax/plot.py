@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ._model import Model
+from ._regression.model import Model
 
 __all__ = ["convergence", "path", "weights"]
 

@@ -10,13 +10,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from . import _trainer
-from ._model import Model
+from ._data.storage import read_labelled
+from ._regression import fit
+from ._regression.fit import Settings, Trainer
+from ._regression.model import Model
 
 __all__ = ["ConvergenceWarning", "SoftmaxRegression"]
 
 
-class ConvergenceWarning(_trainer.ConvergenceWarning, exceptions.ConvergenceWarning):
+class ConvergenceWarning(fit.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by a filter on either library's `ConvergenceWarning`."""
 
 
@@ -66,20 +68,14 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to labels `y`, and return the estimator."""
-        C = _trainer.check_C(self.C)
+        C = fit.check_C(self.C)
         start = self._model() if self.warm_start and hasattr(self, "coef_") else None
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
-        trainer = _trainer.Trainer(
-            X,
-            y,
-            self.l1_ratio,
-            sample_weight,
-            self.class_weight,
-            self.fit_intercept,
-            self.tol,
-            self.max_iter,
+        settings = Settings(
+            self.l1_ratio, self.class_weight, self.fit_intercept, self.tol, self.max_iter
         )
+        trainer = Trainer(read_labelled(X, y, sample_weight), settings)
         model, complaint = trainer.fit(C, trainer.read_start(start))
         if complaint:
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)

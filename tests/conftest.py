@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastsoftmax import _tuning
+from fastsoftmax._kernels import block_sizes
+from fastsoftmax._regression.solvers import limits
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
@@ -31,13 +32,13 @@ def dtype(request):
 def route(request, monkeypatch):
     """Run a test of small arrays as it is, and again through the kernels for large ones."""
     if request.param == "planned":
-        monkeypatch.setattr(_tuning, "FEW_ROWS", 0)
+        monkeypatch.setattr(block_sizes, "FEW_ROWS", 0)
 
 
 @pytest.fixture(params=["newton", "lbfgs"])
 def solver(request, monkeypatch):
     """Run a test with each solver, by making every problem count as large for the second."""
     if request.param == "lbfgs":
-        monkeypatch.setattr(_tuning, "NEWTON_PARAMETERS", 0)
-        monkeypatch.setattr(_tuning, "ALWAYS_NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(limits, "ALWAYS_NEWTON_PARAMETERS", 0)
     return request.param

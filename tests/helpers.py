@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 
 ROOT = Path(__file__).parent.parent
-DATA = ROOT / "tests" / "data"
+DATA = ROOT / "tests" / "files"
 
 
 def python(*args, cwd=ROOT, timeout=900, **environment):

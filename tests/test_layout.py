@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 
 import pytest
 
@@ -9,17 +10,18 @@ from .helpers import ROOT
 
 PACKAGE = ROOT / "fastsoftmax"
 MODULES = sorted(PACKAGE.rglob("*.py"))
-# From the top down. A module may import only from those after it.
+# From the top down. A module may import only from its own layer and those after it.
 ORDER = """
-    __init__ sklearn plot cabi _overloads _precompile _summary _trainer _training_set _model
-    _model_file _solvers _objective _losses _special _dask _samples _design _labels _frames
-    _reduction _layout _output _validation _kernels _threads _tuning _simd _jit _cache _files
-"""
+    __init__ sklearn torch plot cabi _old_paths _njit _precompile _regression _regression.solvers
+    _functions _data _arguments _kernels.regression _kernels.reductions _kernels.linalg
+    _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
+""".split()  # noqa: SIM905
+each_module = pytest.mark.parametrize("path", MODULES, ids=lambda p: str(p.relative_to(PACKAGE)))
 
 
 def imports(path):
     package = ".".join(path.relative_to(ROOT).parent.parts)
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -27,10 +29,20 @@ def imports(path):
             yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def layer(parts):
+    return next((name for name in (".".join(parts[:2]), parts[0]) if name in ORDER), parts[0])
+
+
+@each_module
 def test_imports_run_downward(path):
-    own, order = path.relative_to(PACKAGE).parts[0].removesuffix(".py"), ORDER.split()
-    used = {name.split(".")[1] for name in imports(path) if name.startswith("fastsoftmax.")}
-    allowed = set() if own == "reference" else {"reference", *order[order.index(own) :]}
-    assert used <= allowed
-    assert own == "_simd" or not any(name.startswith("llvmlite") for name in imports(path))
+    own = layer(path.relative_to(PACKAGE).with_suffix("").parts)
+    used = {layer(name.split(".")[1:]) for name in imports(path) if name.startswith("fastsoftmax.")}
+    assert used <= (set() if own == "reference" else {"reference", *ORDER[ORDER.index(own) :]})
+
+
+@each_module
+def test_llvmlite_and_numbas_internals_each_have_one_home(path):
+    names = list(imports(path))
+    assert path.parent.name == "_simd" or not any(name.startswith("llvmlite") for name in names)
+    internal = [name for name in names if re.match(r"numba\.(core|np|misc|_[a-z])", name)]
+    assert path.name == "numba_internals.py" or not internal

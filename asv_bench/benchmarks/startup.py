@@ -94,7 +94,7 @@ class Embedded:
     unit = "seconds"
 
     def setup(self):
-        ours("_overloads")
+        ours("cabi")  # which came with the support for @njit
 
     def track_one_row_inside_njit(self):
         return one_row_inside_njit()

@@ -11,9 +11,9 @@ import numpy as np
 from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
 from numba.types import Integer, Type
 
+from .._runtime.numba_internals import cgutils
 from .lowering import Emitter, VectorType, dtype_of, lowers, vector_like
 from .pointer import Pointer, lanes
 from .vector import Vector

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from llvmlite.ir import Value
 
-from .._jit import inline
+from .._runtime.jit import inline
 from .lowering import INT32, Emitter, VectorType, first, lowers
 from .target import REGISTER_BYTES
 from .vector import Vector, by_precision, fma, pinned, polynomial, splat, where

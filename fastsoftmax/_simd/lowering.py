@@ -10,10 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
+from .._runtime.numba_internals import AbstractTemplate, cgutils, infer_global
 from .target import REGISTER_BYTES, VECTOR_BYTES
 
 INT32 = ir.IntType(32)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
 from numpy.typing import NDArray
 
+from .._runtime.numba_internals import cgutils, llvm_value
 from .lowering import Emitter, PointerType, dtype_of, first, lane_count, lowers
 from .target import CACHE_LINE, REGISTER_BYTES, VECTOR_BYTES
 
@@ -122,7 +122,7 @@ def _stack_scalar(code: Emitter, like: Value) -> Value:
     code.context.populate_array(
         array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None
     )
-    return array._getvalue()
+    return llvm_value(array)
 
 
 def lanes(like: Any) -> int:

@@ -12,11 +12,11 @@ from typing import Any
 from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
 from numba.extending import make_attribute_wrapper, models, register_model
 from numba.types import Boolean, Integer, Number
 
-from .._jit import inline
+from .._runtime.jit import inline
+from .._runtime.numba_internals import cgutils, llvm_value
 from .lowering import (
     INT32,
     Emitter,
@@ -102,7 +102,7 @@ def _strip(code: Emitter, *args: Value) -> Value:
     strip = _fields(code, code.result)
     strip.start, strip.step, strip.length, strip.whole, strip.tail, fill, strip.along = args
     strip.fill = code.context.cast(code.builder, fill, code.types[5], code.result.dtype)
-    return strip._getvalue()
+    return llvm_value(strip)
 
 
 def scattered(strip: Strip, stride: int) -> Strip:
@@ -114,7 +114,7 @@ def scattered(strip: Strip, stride: int) -> Strip:
 def _scattered(code: Emitter, value: Value, stride: Value) -> Value:
     strip = _fields(code, code.result, value)
     strip.step, strip.lane_step = code.builder.mul(strip.step, stride), stride
-    return strip._getvalue()
+    return llvm_value(strip)
 
 
 def moved(strip: Strip, offset: int) -> Strip:
@@ -126,7 +126,7 @@ def moved(strip: Strip, offset: int) -> Strip:
 def _moved(code: Emitter, value: Value, offset: Value) -> Value:
     strip = _fields(code, code.result, value)
     strip.start = code.builder.gep(strip.start, [offset])
-    return strip._getvalue()
+    return llvm_value(strip)
 
 
 @lowers(len, StripType, returns=types.intp)

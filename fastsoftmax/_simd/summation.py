@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any, TypeAlias
 
-from .._jit import inline
+from .._runtime.jit import inline
 from .vector import Vector, splat, where
 
 # Terms are added plainly in runs of this many, which costs 2 eps at most, and the runs are added

@@ -1,13 +1,16 @@
 """The vector registers of the CPU that Numba compiles for."""
 
-from numba.core import codegen, config
+import platform
 
-# The same choice as Numba's code generator makes, without the cost of creating one at import.
-FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+from .._runtime.numba_internals import cpu_features
+
+FEATURES = cpu_features()
 _enabled = set(FEATURES.split(","))
 
 REGISTER_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
-REGISTERS = 32 if _enabled & {"+avx512f", "+neon"} else 16
+# Every 64-bit ARM has 32 registers, but macOS reports no features at all.
+_is_arm = "+neon" in _enabled or platform.machine().lower() in ("aarch64", "arm64")
+REGISTERS = 32 if _is_arm or "+avx512f" in _enabled else 16
 CACHE_LINE = 64
 BYTES_IN_FLIGHT = 4096  # what one core can stream in the time that a load from memory takes
 # A vector is two registers. Each step of a formula then gives the CPU two independent chains, and

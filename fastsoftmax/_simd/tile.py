@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite.ir import Value
-from numba.core.cgutils import alloca_once_value, intp_t
 from numba.types import Integer, IntegerLiteral, Type, UniTuple
 from numpy.typing import NDArray
 
+from .._runtime.numba_internals import cgutils
 from .lowering import Emitter, PointerType, RegisterType, dtype_of, first, lane_count, lowers
 from .pointer import Pointer, register_lanes
 from .target import REGISTER_BYTES
@@ -38,8 +38,8 @@ def spaced(start: Pointer, step: int, size: int, available: int) -> Pointers:
 def _spaced(code: Emitter, start: Value, step: Value, size: Value, available: Value) -> Value:
     build, pointers = code.builder, [start]
     for i in range(1, code.result.count):
-        exists = build.icmp_signed("<", intp_t(i), available)
-        pointers.append(build.gep(pointers[-1], [build.select(exists, step, intp_t(0))]))
+        exists = build.icmp_signed("<", cgutils.intp_t(i), available)
+        pointers.append(build.gep(pointers[-1], [build.select(exists, step, cgutils.intp_t(0))]))
     return code.pack(pointers)
 
 
@@ -84,7 +84,9 @@ def _rows(code: Emitter, start: Value, step: Value, n_rows: Value, size: int) ->
     end = build.append_basic_block()
     for i in range(size):
         row = build.append_basic_block()
-        build.cbranch(build.icmp_signed("<", intp_t(i), n_rows), row, end).set_weights([99, 1])
+        build.cbranch(build.icmp_signed("<", cgutils.intp_t(i), n_rows), row, end).set_weights(
+            [99, 1]
+        )
         build.position_at_end(row)
         yield i, start
         start = build.gep(start, [step])
@@ -105,7 +107,7 @@ def load_square(start: Pointer, step: int, n_rows: int, count: int) -> Tile:
 )
 def _load_square(code: Emitter, start: Value, step: Value, n_rows: Value, count: Value) -> Value:
     zero = code.llvm(code.result.dtype)(None)
-    slots = [alloca_once_value(code.builder, zero) for _ in range(code.result.count)]
+    slots = [cgutils.alloca_once_value(code.builder, zero) for _ in range(code.result.count)]
     for i, p in _rows(code, start, step, n_rows, len(slots)):
         code.builder.store(code.load_first(p, count, zero), slots[i])
     return code.pack([code.builder.load(slot) for slot in slots])
@@ -122,7 +124,7 @@ def _store_rows(
     code: Emitter, start: Value, step: Value, n_rows: Value, count: Value, tile: Value
 ) -> None:
     vectors = code.unpack(tile)
-    whole = code.builder.icmp_signed(">=", count, intp_t(vectors[0].type.count))
+    whole = code.builder.icmp_signed(">=", count, cgutils.intp_t(vectors[0].type.count))
     with code.builder.if_else(whole) as (if_whole, if_partial):
         with if_whole:
             for i, p in _rows(code, start, step, n_rows, len(vectors)):
@@ -198,7 +200,7 @@ def _add_rows(
     vectors, width = code.unpack(tile), code.types[3].literal_value
     for i, row in _rows(code, start, step, n_rows, len(vectors) // width):
         for j, vector in enumerate(vectors[i * width : (i + 1) * width]):
-            p = code.builder.gep(row, [intp_t(j * vector.type.count)])
+            p = code.builder.gep(row, [cgutils.intp_t(j * vector.type.count)])
             code.store(p, code.builder.fadd(code.load(p, vector.type), vector))
 
 
@@ -218,13 +220,14 @@ def _store_lane_sums(
         return code.builder.fadd(code.shuffle(a, b, picks[0]), code.shuffle(a, b, picks[1]))
 
     for i, row in _rows(code, start, step, n_rows, len(vectors) // width):
-        # Merge pairs until one vector holds partial sum `lane % width` in each lane, then fold it.
+        # Merge pairs until a vector holds partial sum `lane % width` in each lane, then fold it.
+        # A register of fewer than `width` lanes is full of whole sums sooner, and several remain.
         sums, distance = vectors[i * width : (i + 1) * width], 1
-        while len(sums) > 1:
+        while len(sums) > 1 and distance < sums[0].type.count:
             picks = _interleavings(sums[0].type.count, distance)
             sums = [add_shuffles(a, b, picks) for a, b in zip(sums[::2], sums[1::2], strict=True)]
             distance *= 2
-        total = sums[0]
-        while (count := total.type.count) > width:
-            total = add_shuffles(total, total, (range(count // 2), range(count // 2, count)))
-        code.store(row, total)
+        for j, total in enumerate(sums):
+            while (count := total.type.count) > width:
+                total = add_shuffles(total, total, (range(count // 2), range(count // 2, count)))
+            code.store(code.builder.gep(row, [cgutils.intp_t(j * count)]), total)

@@ -1,0 +1,1 @@
+"""What callers pass: the checks, the dtype rules, and where results are written."""

@@ -1,0 +1,255 @@
+"""The checks on what callers pass. Each error names the argument, the value and where it is."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._simd.convert import KINDS
+
+CHUNK_ELEMENTS = 1 << 20  # per-row temporaries outside the kernels are made this many at a time
+
+
+class DataWarning(UserWarning):
+    """Input was used as it was given, but is probably not what was meant."""
+
+
+def is_dask(value: object) -> bool:
+    kind: Any = type(value)
+    # Wrappers such as xarray's have the method too, and return None if their data is in memory.
+    return hasattr(kind, "__dask_graph__") and (
+        kind.__module__.startswith("dask") or kind.__dask_graph__(value) is not None
+    )
+
+
+def is_sparse(value: object) -> bool:
+    return hasattr(type(value), "tocsr")
+
+
+def as_array(value: Any, name: str) -> NDArray:
+    """`np.asarray`, except where that would silently compute, unmask or wrap its input."""
+    if type(value) is np.ndarray:
+        return value
+    if is_dask(value):
+        raise TypeError(
+            f"{name} is a Dask collection, which is not supported here: compute it first"
+        )
+    if is_sparse(value):
+        raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be ignored: pass {name}.data, and leave "
+            f"entries out with where=~{name}.mask or rows with a sample_weight of 0"
+        )
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+def real_array(value: Any, name: str) -> NDArray:
+    """An array of a dtype that the kernels can read."""
+    array = as_array(value, name)
+    if array.dtype in KINDS:
+        return array
+    if array.dtype.kind == "O":
+        for position, item in np.ndenumerate(array):
+            if isinstance(item, complex) or not hasattr(item, "__float__") or isinstance(item, str):
+                raise TypeError(
+                    f"{name} must hold real numbers, but {element(name, position)} is {item!r}"
+                )
+        return array.astype(np.float64)
+    remedy = {
+        "c": f"pass {name}.real or abs({name})",
+        "f": f"long double is not supported, so pass {name}.astype(np.float64)",
+    }.get(array.dtype.kind, "convert it to numbers first")
+    family = "complex dtype" if array.dtype.kind == "c" else "dtype"
+    raise TypeError(f"{name} must hold real numbers, but has {family} {array.dtype}: {remedy}")
+
+
+def element(name: str, position: Sequence[int]) -> str:
+    return f"{name}[{', '.join(map(str, position))}]" if len(position) else name
+
+
+def row_chunks(n_rows: int, row_size: int) -> Iterator[slice]:
+    """Consecutive slices of rows, each small enough to make temporaries from."""
+    step = max(1, CHUNK_ELEMENTS // max(row_size, 1))
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def find_first(array: NDArray, is_bad: Callable[[NDArray], NDArray]) -> tuple[int, ...] | None:
+    """The position of the first bad element. Reads the array in order, a chunk at a time."""
+    if array.ndim == 0:
+        return () if is_bad(array) else None
+    for rows in row_chunks(len(array), math.prod(array.shape[1:])):
+        bad = is_bad(array[rows])
+        if bad.any():
+            row, *others = np.unravel_index(bad.argmax(), bad.shape)
+            return (rows.start + int(row), *map(int, others))
+    return None
+
+
+def refuse_any(
+    array: NDArray, is_bad: Callable[[NDArray], NDArray], name: str, rule: str, first_row: int = 0
+) -> None:
+    """Raise at the first bad element. `first_row` is where `array` starts in a larger whole."""
+    position = find_first(array, is_bad)
+    if position is not None:
+        in_whole = (position[0] + first_row, *position[1:]) if position else ()
+        raise ValueError(f"{element(name, in_whole)} is {array[position]}, but {rule}")
+
+
+def check_non_negative(array: NDArray, name: str, first_row: int = 0) -> None:
+    if array.size and not 0 <= array.min() <= array.max() < math.inf:
+        rule = f"{name} must be finite and non-negative"
+        refuse_any(array, lambda part: ~((part >= 0) & (part < math.inf)), name, rule, first_row)
+
+
+def check_labels(
+    y: NDArray, n_classes: int, ignore_index: int | None = None, first_row: int = 0
+) -> None:
+    if y.size == 0:
+        return
+    if y.dtype.kind in "iu":  # as unsigned, a negative label is a huge one, so one pass is enough
+        highest = y.view(y.dtype.str.replace("i", "u")).max()
+        if highest < min(n_classes, 1 << (8 * y.itemsize - 1)):
+            return
+
+    def is_bad(labels: NDArray) -> NDArray:
+        labels = labels.astype(np.float64)
+        valid = (labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))
+        return np.asarray(~valid if ignore_index is None else ~valid & (labels != ignore_index))
+
+    rule = f"that is out of range: labels must be integers from 0 to {n_classes - 1}"
+    refuse_any(y, is_bad, "y", rule, first_row)
+
+
+def check_shape(array: Any, shape: tuple[int, ...], name: str, reason: str) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}, {reason}")
+
+
+def check_rows(count: int, n_samples: int, name: str) -> None:
+    if count != n_samples:
+        raise ValueError(f"mismatched shapes: X has {n_samples} rows, but {name} has {count}")
+
+
+def weight_array(
+    value: Any, shape: tuple[int, ...], name: str, first_row: int = 0
+) -> NDArray | None:
+    """Optional non-negative weights of this shape. A single number stands for all of them."""
+    if value is None:
+        return None
+    weights = real_array(value, name)
+    check_non_negative(weights, name, first_row)
+    if weights.ndim == 0:
+        return np.broadcast_to(weights, shape)
+    check_shape(weights, shape, name, "one weight for each " + name.removesuffix("_weight"))
+    return weights
+
+
+def broadcast(array: NDArray, shape: tuple[int, ...], name: str) -> NDArray:
+    try:
+        return array if array.shape == shape else np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {array.shape}, which does not broadcast to {shape}"
+        ) from None
+
+
+def mask_array(where: Any, shape: tuple[int, ...]) -> NDArray | None:
+    if where is None:
+        return None
+    mask = as_array(where, "where")
+    if mask.size and mask.dtype.kind not in "biu":
+        raise TypeError(f"where must be boolean, but has dtype {mask.dtype}")
+    return broadcast(mask, shape, "where")
+
+
+def integer(value: Any, name: str, least: float = -math.inf) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, not {whole}")
+    return whole
+
+
+def number(value: Any, name: str, rule: str, is_valid: Callable[[float], bool]) -> float:
+    if not isinstance(value, float | numbers.Real) and getattr(value, "shape", None) != ():
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not is_valid(float(value)):
+        raise ValueError(f"{name} must be {rule}, not {value}")
+    return float(value)
+
+
+def non_negative(value: Any, name: str) -> float:
+    return number(value, name, "finite and non-negative", lambda x: 0 <= x < math.inf)
+
+
+def fraction(value: Any, name: str) -> float:
+    return number(value, name, "between 0 and 1", lambda x: 0 <= x <= 1)
+
+
+def check_temperature(value: Any) -> float:
+    return number(value, "temperature", "positive and finite", lambda x: 0 < x < math.inf)
+
+
+def check_choice(value: Any, name: str, choices: tuple) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def normalise_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes to reduce, counted from 0. As in NumPy, a scalar has an axis 0 or -1."""
+    if axis is None:
+        return tuple(range(ndim))
+    given = [integer(one, "axis") for one in (axis if isinstance(axis, tuple | list) else [axis])]
+    limit = max(ndim, 1)
+    for one in given:
+        if not -limit <= one < limit:
+            raise np.exceptions.AxisError(one, ndim)
+    axes = tuple(one % limit for one in given)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis={axis} names an axis twice")
+    return axes if ndim else ()
+
+
+def check_matrix(shape: tuple) -> None:
+    if len(shape) != 2:
+        hint = ": use X[:, None] for one feature, or X[None] for one sample" * (len(shape) == 1)
+        raise ValueError(f"X must be 2-D, samples by features, but has shape {shape}{hint}")
+
+
+def check_has_rows(n_samples: int) -> None:
+    if n_samples == 0:
+        raise ValueError("X has no rows: at least one sample is needed")
+
+
+def _index_array(array: NDArray) -> NDArray:
+    return np.ascontiguousarray(array, np.int32 if array.dtype == np.int32 else np.int64)
+
+
+def csr_structure(X: Any) -> tuple[NDArray, NDArray]:
+    """`indices` and `indptr`, as contiguous int32 or int64, once they are safe to follow."""
+    indices, indptr = _index_array(X.indices), _index_array(X.indptr)
+    n_rows, n_columns = X.shape
+    malformed = "that makes X a malformed CSR matrix: "
+    check_shape(indptr, (n_rows + 1,), "X.indptr", "or X is a malformed CSR matrix")
+    check_shape(X.data, (len(indices),), "X.data", "like X.indices, or X is a malformed CSR matrix")
+    rule = f"{malformed}indptr must rise from 0 to at most {len(indices)}"
+    out_of_order = np.r_[indptr[0] != 0, indptr[1:] < indptr[:-1]] | (indptr > len(indices))
+    if out_of_order.any():
+        raise ValueError(
+            f"X.indptr[{out_of_order.argmax()}] is {indptr[out_of_order.argmax()]}, but {rule}"
+        )
+    used = indices[: indptr[-1]]
+    if used.size and not 0 <= used.min() <= used.max() < n_columns:
+        rule = f"{malformed}indices must be from 0 to {n_columns - 1}"
+        refuse_any(used, lambda part: (part < 0) | (part >= n_columns), "X.indices", rule)
+    return indices, indptr

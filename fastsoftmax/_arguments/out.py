@@ -1,0 +1,77 @@
+"""Where a result is written: a new array, or the caller's `out` when that is safe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .checks import check_shape
+
+# Deciding exactly whether two views overlap can take exponential time. Past this, assume they do.
+_OVERLAP_EFFORT = 100_000
+
+
+def destination(
+    out: NDArray | None,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    in_place: Sequence[Any] = (),
+    apart: Sequence[NDArray | None] = (),
+    name: str = "out",
+) -> NDArray:
+    """`out`, unless it is None or overlaps an input; then a new array, laid out like the first.
+
+    `out` may be the very same elements as an `in_place` input, but must avoid those `apart`.
+    """
+    if out is not None:
+        _check_out(out, shape, dtype, name)
+        spoils = [_overlaps(a, out, True) for a in in_place] + [
+            _overlaps(a, out, False) for a in apart
+        ]
+        if not any(spoils):
+            return out
+    return np.empty_like(in_place[0], dtype) if in_place else np.empty(shape, dtype)
+
+
+def is_plain_out(out: Any, x: NDArray) -> bool:
+    """A quick test for the usual `out` of a contiguous `x`: itself, or a separate array like it."""
+    alike = type(out) is np.ndarray and out.shape == x.shape and out.dtype == x.dtype
+    return alike and out.flags.carray and (out is x or not np.may_share_memory(x, out))
+
+
+def deliver(result: NDArray, out: NDArray | None) -> Any:
+    """What to return once the `destination` has been filled."""
+    if out is None:
+        return result if result.ndim else result[()]
+    if result is not out:
+        out[...] = result
+    return out
+
+
+def _check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"{name} must be a NumPy array, not {type(out).__name__}")
+    check_shape(out, shape, name, "that of the result")
+    if out.dtype.type is not dtype.type:
+        raise TypeError(f"{name} has dtype {out.dtype}, but the result has dtype {dtype}")
+    if not out.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    if out.size and any(n > 1 and step == 0 for n, step in zip(shape, out.strides, strict=True)):
+        raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+
+
+def _overlaps(array: NDArray | None, out: NDArray, in_place: bool) -> bool:
+    if array is None or not np.may_share_memory(array, out):
+        return False
+    if in_place and _elements(array) == _elements(out):
+        return False
+    try:
+        return bool(np.shares_memory(array, out, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type,unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _elements(array: NDArray) -> tuple:
+    steps = [step for n, step in zip(array.shape, array.strides, strict=True) if n > 1]
+    return array.ctypes.data, array.itemsize, array.shape, steps

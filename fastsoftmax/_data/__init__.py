@@ -1,0 +1,1 @@
+"""Samples as users hold them, behind one interface for arrays, CSR matrices and Dask."""

@@ -1,0 +1,1 @@
+"""The array functions: each checks its arguments, finds a plan, and runs a kernel."""

@@ -1,0 +1,104 @@
+"""The cross-entropy `-weight * sum_k t_k log p_k` of a strip of logits, and its gradient."""
+
+from typing import TypeAlias
+
+from ..._runtime.jit import inline
+from ..._simd.elementary import exp, log1p
+from ..._simd.pointer import lanes
+from ..._simd.strip import Strip, prefetch_following, row_sum
+from ..._simd.summation import add, empty_sum, value
+from ..._simd.vector import Vector, lane_numbers, splat, where
+from .softmax import excess_over_top, find_max, shift, sum_exp, unless_undefined
+
+# Whether the targets are soft; their strip if so; and if not, each lane's label: the `j` at which
+# its target is 1. Labels are only ever compared, so a bad one cannot reach outside an array.
+Targets: TypeAlias = tuple[bool, Strip, Vector]
+
+
+@inline
+def label_along(logits: Strip, label: int) -> Vector:
+    """One row's label, for a strip along that row."""
+    j, lane = divmod(label, lanes(logits))
+    return where(lane_numbers(logits) == lane, splat(logits, j), -1.0)
+
+
+@inline
+def target(targets: Targets, j: int) -> Vector:
+    soft, values, labels = targets
+    return values[j] if soft else where(labels == j, splat(labels, 1.0), 0.0)
+
+
+@inline
+def label_loss(
+    logits: Strip, labels: Vector, weight: Vector, grad: Strip, with_grad: bool
+) -> Vector:
+    """The label's exponential is kept apart from the `others`, so `p - 1` never cancels."""
+    top, chosen, terms = find_max(logits), splat(logits, 0.0), empty_sum(logits)
+    for j in range(len(logits)):
+        prefetch_following(logits, j)
+        shifted = shift(logits[j], top, 1.0)
+        term = exp(shifted)
+        chosen = where(labels == j, shifted, chosen)
+        terms = add(terms, j, where(labels == j, 0.0, term))
+        if with_grad:
+            grad[j] = term
+    chosen, others = row_sum(logits, chosen), row_sum(logits, value(terms))
+    excess = unless_undefined(top, (exp(chosen) - 1.0) + others)
+    if with_grad:
+        factor = weight / (1.0 + excess)
+        for j in range(len(logits)):
+            grad[j] = where(weight == 0.0, 0.0, where(labels == j, 0.0 - others, grad[j]) * factor)
+    return where(weight == 0.0, 0.0, weight * (log1p(excess) - chosen))
+
+
+@inline
+def sum_targets(logits: Strip, targets: Strip, top: Vector) -> tuple[Vector, Vector, Vector]:
+    """The targets' mass at the top logit, their mass elsewhere, and `sum_k t_k (z_k - top)`."""
+    tops, others, products = empty_sum(logits), empty_sum(logits), empty_sum(logits)
+    for j in range(len(logits)):
+        t, shifted = targets[j], shift(logits[j], top, 1.0)
+        tops = add(tops, j, where(shifted == 0.0, t, 0.0))
+        others = add(others, j, where(shifted == 0.0, 0.0, t))
+        products = add(products, j, where(t == 0.0, 0.0, t * shifted))
+    return (
+        row_sum(logits, value(tops)),
+        row_sum(logits, value(others)),
+        row_sum(logits, value(products)),
+    )
+
+
+@inline
+def soft_loss(
+    logits: Strip, targets: Strip, weight: Vector, grad: Strip, with_grad: bool
+) -> Vector:
+    top = find_max(logits)
+    top_mass, other_mass, shifted_targets = sum_targets(logits, targets, top)
+    mass = top_mass + other_mass
+    peak, rest = sum_exp(logits, top, 1.0, grad, with_grad)
+    excess = excess_over_top(top, peak, rest)
+    unused = (weight == 0.0) | (mass == 0.0)
+    if with_grad:
+        top_probability = 1.0 / (1.0 + excess)
+        # When one logit dominates, p * mass - t would cancel at it. This is the same without that.
+        dominant = excess < 0.5
+        at_dominant = (other_mass - top_mass * excess) * top_probability
+        for j in range(len(logits)):
+            term = grad[j]
+            residual = term * (mass * top_probability) - targets[j]
+            residual = where(dominant & (term == 1.0), at_dominant, residual)
+            grad[j] = where(unused, 0.0, weight * residual)
+    return where(unused, 0.0, weight * (mass * log1p(excess) - shifted_targets))
+
+
+@inline
+def cross_entropy(
+    logits: Strip, targets: Targets, weight: Vector, grad: Strip, with_grad: bool
+) -> Vector:
+    """Each row's loss. `with_grad`, `grad` gets `weight * (p * sum(t) - t)`; it may be `logits`.
+
+    A row of zero weight gives zeros, whatever its logits hold.
+    """
+    soft, values, labels = targets
+    if soft:
+        return soft_loss(logits, values, weight, grad, with_grad)
+    return label_loss(logits, labels, weight, grad, with_grad)

@@ -1,0 +1,1 @@
+"""Walking the caller's arrays, of any dtype and layout, as blocks."""

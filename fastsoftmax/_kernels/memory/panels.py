@@ -1,0 +1,97 @@
+"""Walking arrays of any shape and strides as 2-D blocks.
+
+The axes that a function keeps are its *rows* and those it reduces are its *entries*. One axis of
+each sort spans a block, and the outer ones are counted through. A *panel* is the rows of a block,
+and a *chunk* its entries.
+"""
+
+from typing import NamedTuple
+
+from numpy.typing import NDArray
+
+from ..._runtime.jit import inline, routine
+from ..._simd.pointer import Pointer, lanes
+from ..._simd.strip import Strip, across, along
+from .blocks import Matrix, Rows, corner, flipped, padded
+
+# A table has a line per operand: address, kind, then a stride for each axis. Its last line has the
+# axes' lengths. The axes are the block's rows, its entries, the outer rows, the outer entries.
+ADDRESS, KIND, ROW_AXIS, ENTRY_AXIS, OUTER_AXES = range(5)
+
+
+class Panels(NamedTuple):
+    """How the operands of a table are cut into blocks."""
+
+    along: bool  # lanes run along a row's entries, else across rows
+    n_rows: int  # of the block's own axis, as is the next
+    n_entries: int
+    panel_rows: int
+    chunk_entries: int
+    n_panels: int
+    n_chunks: int  # in one panel
+    first_outer_entry_axis: int
+
+
+@routine
+def outer_offset(table: NDArray, operand: int, index: int, first_axis: int, stop_axis: int) -> int:
+    offset = 0
+    for axis in range(first_axis, stop_axis):
+        index, position = divmod(index, table[-1, axis])
+        offset += position * table[operand, axis]
+    return offset
+
+
+@inline
+def locate(index: int, length: int, size: int) -> tuple[int, int, int]:
+    """Piece `index` of an axis cut into pieces of `size`: its outer index, start and length."""
+    outer, piece = divmod(index, (length + size - 1) // size)
+    return outer, piece * size, min(size, length - piece * size)
+
+
+@routine
+def block_of(table: NDArray, panels: Panels, operand: int, panel: int, chunk: int) -> Matrix:
+    """One operand's block, turned so that the lanes run along its rows."""
+    outer_row, row, _ = locate(panel, panels.n_rows, panels.panel_rows)
+    outer_entry, entry, _ = locate(chunk, panels.n_entries, panels.chunk_entries)
+    line, middle = table[operand], panels.first_outer_entry_axis
+    address = line[ADDRESS] + outer_offset(table, operand, outer_row, OUTER_AXES, middle)
+    address += outer_offset(table, operand, outer_entry, middle, len(line))
+    block = corner(Matrix(address, line[KIND], line[ROW_AXIS], line[ENTRY_AXIS]), row, entry)
+    return block if panels.along else flipped(block)
+
+
+@inline
+def block_shape(panels: Panels, panel: int, chunk: int) -> tuple[int, int]:
+    rows = locate(panel, panels.n_rows, panels.panel_rows)[2]
+    entries = locate(chunk, panels.n_entries, panels.chunk_entries)[2]
+    return (rows, entries) if panels.along else (entries, rows)
+
+
+@inline
+def buffer_shape(panels: Panels, width: int) -> tuple[int, int]:
+    """The height and row stride of a buffer for the largest block, given the vector width."""
+    if panels.along:
+        return panels.panel_rows, padded(panels.chunk_entries, width)
+    return panels.chunk_entries, padded(panels.panel_rows, width)
+
+
+@inline
+def buffer(panels: Panels, scratch: Pointer, number: int) -> Rows:
+    height, step = buffer_shape(panels, lanes(scratch))
+    return scratch + number * height * step, step
+
+
+@inline
+def count_strips(panels: Panels, height: int, width: int, n_lanes: int) -> int:
+    return height if panels.along else (width + n_lanes - 1) // n_lanes
+
+
+@inline
+def strip_of(
+    panels: Panels, block: Rows, height: int, width: int, number: int, fill: float
+) -> Strip:
+    start, step = block
+    if panels.along:
+        return along(start + number * step, width, fill)
+    first = number * lanes(start)
+    return across(start + first, step, height, width - first, fill)

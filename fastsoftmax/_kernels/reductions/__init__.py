@@ -1,0 +1,1 @@
+"""The loops of the array functions, one for each shape of work."""

@@ -1,0 +1,1 @@
+"""The fused loops over samples: logits, residuals and gradient in one pass."""

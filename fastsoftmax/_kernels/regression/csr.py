@@ -1,0 +1,204 @@
+"""The fused kernels for CSR `X`, in float64.
+
+Parameters and sums are feature-major, so a non-zero is a multiply-add along the classes. Entries
+may be unsorted or repeated, since only sums of them are ever taken.
+"""
+
+from typing import NamedTuple
+
+from numpy import finfo, float64, int32, int64
+from numpy.typing import NDArray
+
+from ..._runtime.jit import inline, routine
+from ..._runtime.threads import Threaded, share_of
+from ..._simd.convert import SIZE_BITS
+from ..._simd.pointer import (
+    Pointer,
+    pointer,
+    pointer_at,
+    prefetch_soon,
+    register_lanes,
+    stack,
+    to_address,
+)
+from ..._simd.strip import along
+from ..._simd.target import CACHE_LINE, REGISTER_BYTES
+from ..._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
+from ..._simd.vector import first_lane, fma, splat, sum_lanes
+from ..block_sizes import SAMPLE_BLOCK, SPARSE_PREFETCH
+from ..linalg.products import clear
+from ..memory.blocks import Matrix, Rows, aligned, entry, padded, rows_from, transpose
+from .samples import Outcomes, Sizes, Task, has_direction, predictions, residuals
+
+LARGEST = finfo(float64).max  # squares are kept finite, to vanish in a row of zero weight
+
+
+class Csr(NamedTuple):
+    """The three arrays, each a single row. Their dtypes cost less to switch on than to compile."""
+
+    data: Matrix
+    indices: Matrix
+    indptr: Matrix
+
+
+@inline
+def index_at(array: Matrix, i: int) -> int:
+    if array.kind & SIZE_BITS == 4:
+        return int(pointer_at(int32(0), array.address)[i])
+    return int(pointer_at(int64(0), array.address)[i])
+
+
+@inline
+def class_step(n_classes: int) -> int:
+    """The padded length of a row of classes. Whole registers avoid masked stores, which stall."""
+    return padded(n_classes, REGISTER_BYTES // 8)
+
+
+def scratch_size(n_classes: int) -> int:
+    """Elements for a block's logits, class-major and sample-major, and room to align them."""
+    return SAMPLE_BLOCK * (3 * n_classes + class_step(n_classes)) + CACHE_LINE
+
+
+@inline
+def carve(memory: NDArray, n_classes: int) -> tuple[Rows, Rows]:
+    start = aligned(float64(0), memory)
+    by_sample = start + 3 * n_classes * SAMPLE_BLOCK, class_step(n_classes)
+    return (start, SAMPLE_BLOCK), by_sample
+
+
+@inline
+def prefetch_feature(X: Csr, stored: int, address: int, step: int) -> None:
+    """Start loading the row that a coming entry will need."""
+    row = address + 8 * step * index_at(X.indices, stored)
+    for offset in range(0, 8 * step, CACHE_LINE):
+        prefetch_soon(row + offset)
+
+
+@inline
+def add_to_padded(out: Pointer, factor: float, x: Pointer, n_classes: int) -> None:
+    """`out += factor * x`, for an `out` of `class_step` elements."""
+    cell, width = stack(out, 1), register_lanes(out)
+    cell[0] = factor
+    factors = splat_each((cell,), 0)
+    for k in range(0, n_classes, width):
+        terms = load_first_of_each((x,), k, min(width, n_classes - k))
+        store_rows(out + k, 0, 1, width, add_products(load_each((out,), k), factors, terms))
+
+
+@routine
+def block_logits(
+    X: Csr, start: int, count: int, coef: int, n_classes: int, by_sample: Rows, out: Rows
+) -> None:
+    """`out = (X[start : start + count] @ coef).T`, for `coef` of shape `(d, K)` at that address."""
+    clear(by_sample[0], count * by_sample[1])
+    rows, last = pointer_at(float64(0), coef), index_at(X.indptr, start + count) - 1
+    for i in range(count):
+        z = rows_from(by_sample, i)[0]
+        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), coef, n_classes)
+            feature = rows + index_at(X.indices, stored) * n_classes
+            add_to_padded(z, entry(X.data, 0, stored, 0.0), feature, n_classes)
+    transpose(by_sample, count, n_classes, out)
+
+
+@routine
+def add_block_sums(
+    X: Csr, start: int, count: int, by_sample: Rows, n_classes: int, squared: bool, sums: int
+) -> None:
+    """`sums += X[start : start + count].T @ residuals`, or the same with the entries squared."""
+    rows, last = pointer_at(float64(0), sums), index_at(X.indptr, start + count) - 1
+    step = class_step(n_classes)
+    for i in range(count):
+        residual = rows_from(by_sample, i)[0]
+        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), sums, step)
+            x, feature = entry(X.data, 0, stored, 0.0), rows + index_at(X.indices, stored) * step
+            add_to_padded(feature, min(x * x, LARGEST) if squared else x, residual, n_classes)
+
+
+@Threaded
+def accumulate(
+    share: int,
+    n_shares: int,
+    task: int,
+    sizes: Sizes,
+    X: Csr,
+    outcomes: Outcomes,
+    offsets: Matrix,
+    coef: int,
+    direction: int,
+    intercept: int,
+    memory: NDArray,
+    sums: NDArray,
+    totals: NDArray,
+) -> None:
+    """`sums[share, 0] = X.T @ residuals` over a share of the samples; for CURVATURE, `X**2` too."""
+    n_classes, intercepts = sizes.n_classes, pointer_at(float64(0), intercept)
+    logits, by_sample = carve(memory[share], n_classes)
+    clear(pointer(sums[share]), sums[share].size)
+    first, stop = share_of(sizes.n_samples, share, n_shares)
+    for start in range(first, stop, SAMPLE_BLOCK):
+        count = min(SAMPLE_BLOCK, stop - start)
+        block_logits(X, start, count, coef, n_classes, by_sample, logits)
+        if has_direction(task):
+            below = rows_from(logits, n_classes)
+            block_logits(X, start, count, direction, n_classes, by_sample, below)
+        residuals(
+            task, sizes, outcomes, offsets, start, count, logits, intercepts, pointer(totals[share])
+        )
+        transpose(logits, n_classes, count, by_sample)
+        for power in range(2 if task == Task.CURVATURE else 1):
+            address = to_address(pointer(sums[share, power]))
+            add_block_sums(X, start, count, by_sample, n_classes, power == 1, address)
+
+
+@Threaded
+def collect(
+    share: int, n_shares: int, sums: NDArray, coef: int, l2: float, out: NDArray, squares: NDArray
+) -> None:
+    """`out[j, power] = sums[:, power, j].sum(0) + l2 * coef[j]`, and the sum of `coef**2`."""
+    n_features, n_powers, n_classes = out.shape
+    total = splat(out, 0.0)
+    first, stop = share_of(n_features, share, n_shares)
+    for j in range(first, stop):
+        weights = along(pointer_at(out, coef) + j * n_classes, n_classes, 0.0)
+        for power in range(n_powers):
+            result = along(pointer(out[j, power]), n_classes, 0.0)
+            for k in range(len(result)):
+                total, value = fma(weights[k], weights[k], total), weights[k] * l2
+                for part in range(len(sums)):
+                    value = value + along(pointer(sums[part, power, j]), n_classes, 0.0)[k]
+                result[k] = value
+    squares[share] = first_lane(sum_lanes(total))
+
+
+@Threaded
+def predict(
+    share: int,
+    n_shares: int,
+    task: int,
+    sizes: Sizes,
+    X: Csr,
+    offsets: Matrix,
+    coef: int,
+    intercept: int,
+    out: Matrix,
+    finite: NDArray,
+    memory: NDArray,
+) -> None:
+    logits, by_sample = carve(memory[share], sizes.n_classes)
+    first, stop = share_of(sizes.n_samples, share, n_shares)
+    for start in range(first, stop, SAMPLE_BLOCK):
+        count = min(SAMPLE_BLOCK, stop - start)
+        block_logits(X, start, count, coef, sizes.n_classes, by_sample, logits)
+        if not predictions(
+            task,
+            sizes.n_classes,
+            offsets,
+            start,
+            count,
+            logits,
+            pointer_at(float64(0), intercept),
+            out,
+        ):
+            finite[share] = False

@@ -1,0 +1,1 @@
+"""Softmax regression: the objective, the fit, the model and its inference."""

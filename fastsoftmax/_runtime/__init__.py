@@ -1,0 +1,1 @@
+"""Compiling, caching and threads: how kernels come to run."""
