@@ -7,21 +7,29 @@ import numpy as np
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def is_float(dtype: np.dtype) -> bool:
+    """True for bfloat16 too, whose `kind` is not "f" because NumPy does not define it."""
+    return dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
+
+
 def working_dtype(dtype: np.dtype, requested: Any = None) -> np.dtype:
-    """What to compute in for `X` of this dtype: float32 if it is float32, float16 or 8-bit."""
+    """What to compute in for `X` of this dtype: float32 for floats up to that, and for bytes."""
     if requested is not None:
         if np.dtype(requested) not in (FLOAT32, FLOAT64):
             raise ValueError(f"dtype must be None, np.float32 or np.float64, not {requested!r}")
         return np.dtype(requested)
-    return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 1) else FLOAT64
+    return FLOAT32 if dtype.itemsize <= (4 if is_float(dtype) else 1) else FLOAT64
 
 
-def gradient_dtype(of_X: np.dtype, of_coef: np.dtype) -> np.dtype:
-    return working_dtype(of_X) if of_coef.type is np.float32 else FLOAT64
+def gradient_dtype(of_X: np.dtype, of_coef: np.dtype, requested: Any = None) -> np.dtype:
+    """What a linear layer is computed in. A float16 `coef` gives float32 only on request."""
+    if requested is not None or of_coef.type is np.float32:
+        return working_dtype(of_X, requested)
+    return FLOAT32 if of_coef.type.__name__ == "bfloat16" else FLOAT64
 
 
 def result_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(dtype.type if dtype.kind == "f" else np.float64)
+    return np.dtype(dtype.type if is_float(dtype) else np.float64)
 
 
 def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:

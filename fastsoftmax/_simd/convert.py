@@ -24,7 +24,27 @@ _NATIVE = [
 ]
 _SWAPPED = [dtype.newbyteorder() for dtype in _NATIVE if dtype.itemsize > 1]
 _DTYPES = {16 * i + dtype.itemsize: dtype for i, dtype in enumerate(_NATIVE + _SWAPPED)}
-KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
+_BFLOAT16 = 16 * len(_DTYPES) + 2
+
+
+class _Kinds(dict[np.dtype, int]):
+    """Each dtype's kind. bfloat16 joins when it is first met, as only `ml_dtypes` can make it."""
+
+    def __contains__(self, dtype: Any) -> bool:
+        if self.get(dtype):
+            return True
+        is_bfloat16 = dtype.type.__name__ == "bfloat16" and dtype.isnative
+        if is_bfloat16:
+            self[dtype], _DTYPES[_BFLOAT16] = _BFLOAT16, dtype
+        return bool(is_bfloat16)
+
+    def __missing__(self, dtype: np.dtype) -> int:
+        if dtype not in self:
+            raise KeyError(dtype)
+        return self[dtype]
+
+
+KINDS = _Kinds({dtype: kind for kind, dtype in _DTYPES.items()})
 KINDS[np.dtype(bool)] = KINDS[np.dtype("u1")]
 
 
@@ -62,7 +82,7 @@ def _in_order(code: Emitter, bits: Value, dtype: np.dtype) -> Value:
 
 # float16 goes through integer arithmetic: without F16C, LLVM would call a library that is absent.
 _REBIAS = 127 - 15  # between the exponents of float32 and float16
-_HALF_INFINITY, _HALF_NAN, _SINGLE_INFINITY = 0x7C00, 0x7E00, 0x7F800000
+_HALF_TINY, _HALF_INFINITY, _HALF_NAN, _SINGLE_INFINITY = 0x400, 0x7C00, 0x7E00, 0x7F800000
 
 
 def _from_half(code: Emitter, half: Value) -> Value:
@@ -72,11 +92,16 @@ def _from_half(code: Emitter, half: Value) -> Value:
     bits = build.zext(half, word)
     magnitude = build.and_(bits, word(0x7FFF))
     aligned = build.shl(magnitude, word(13))
-    finite = build.fmul(build.bitcast(aligned, single), single(2.0**_REBIAS))
-    special = build.icmp_unsigned(">=", magnitude, word(_HALF_INFINITY))
-    result = build.select(
-        special, build.or_(aligned, word(_SINGLE_INFINITY)), build.bitcast(finite, word)
-    )
+    result = build.add(aligned, word(_REBIAS << 23))
+    # By way of an integer, since a host that flushes to zero would lose a subnormal float32.
+    subnormal = build.fmul(build.sitofp(magnitude, single), single(2.0**-24))
+    for comparison, limit, replacement in (
+        ("<", _HALF_TINY, build.bitcast(subnormal, word)),
+        (">=", _HALF_INFINITY, build.or_(aligned, word(_SINGLE_INFINITY))),
+    ):
+        result = build.select(
+            build.icmp_unsigned(comparison, magnitude, word(limit)), replacement, result
+        )
     sign = build.shl(build.xor(bits, magnitude), word(16))
     return build.bitcast(build.or_(result, sign), single)
 
@@ -105,17 +130,34 @@ def _to_half(code: Emitter, single: Value) -> Value:
     return build.trunc(build.or_(result, sign), _shaped(word, ir.IntType(16)))
 
 
-def _cases(code: Emitter, kind: Value, families: str) -> Iterator[np.dtype]:
-    """Yield each dtype of those families, with the builder inside its case of a switch."""
+def _from_bfloat(code: Emitter, bits: Value) -> Value:
+    """A bfloat16 is the upper half of a float32."""
+    build, word = code.builder, _shaped(bits.type, ir.IntType(32))
+    return build.bitcast(build.shl(build.zext(bits, word), word(16)), _float_type(word, 4))
+
+
+def _to_bfloat(code: Emitter, single: Value) -> Value:
+    build, word = code.builder, _shaped(single.type, ir.IntType(32))
+    bits = build.bitcast(single, word)
+    odd = build.and_(build.lshr(bits, word(16)), word(1))
+    rounded = build.add(build.add(bits, odd), word(0x7FFF))
+    is_nan = build.fcmp_unordered("uno", single, single)  # whose bits could round to a number's
+    upper = build.select(is_nan, word(0x7FC0), build.lshr(rounded, word(16)))
+    return build.trunc(upper, _shaped(word, ir.IntType(16)))
+
+
+def _cases(code: Emitter, kind: Value, families: str) -> Iterator[tuple[int, np.dtype]]:
+    """Yield each kind of those families, with the builder inside its case of a switch."""
     build = code.builder
     end = build.append_basic_block()
     switch = build.switch(kind, end)
-    for number, dtype in _DTYPES.items():
+    # bfloat16 is compiled whether or not it has been met: float16 stands in for its size.
+    for number, dtype in (_DTYPES | {_BFLOAT16: np.dtype("f2")}).items():
         if dtype.kind in families:
             case = build.append_basic_block()
             switch.add_case(number, case)
             build.position_at_end(case)
-            yield dtype
+            yield number, dtype
             build.branch(end)
     build.position_at_end(end)
 
@@ -124,13 +166,13 @@ def _read(code: Emitter, like: Value, kind: Value, address: Value) -> Value:
     build, target = code.builder, code.llvm(code.result)
     source = code.to_pointer(address, cgutils.voidptr_t)
     result = cgutils.alloca_once(build, target)
-    for dtype in _cases(code, kind, "fiu"):
+    for number, dtype in _cases(code, kind, "fiu"):
         bits = code.load(source, _shaped(target, ir.IntType(8 * dtype.itemsize)))
         bits = _in_order(code, bits, dtype)
         if dtype.kind != "f":
             value = (build.sitofp if dtype.kind == "i" else build.uitofp)(bits, target)
         elif dtype.itemsize == 2:
-            value = _from_half(code, bits)
+            value = (_from_bfloat if number == _BFLOAT16 else _from_half)(code, bits)
         else:
             value = build.bitcast(bits, _float_type(target, dtype.itemsize))
         build.store(_resize(code, value, target), result)
@@ -139,10 +181,10 @@ def _read(code: Emitter, like: Value, kind: Value, address: Value) -> Value:
 
 def _write(code: Emitter, kind: Value, address: Value, value: Value) -> None:
     target = code.to_pointer(address, cgutils.voidptr_t)
-    for dtype in _cases(code, kind, "f"):
+    for number, dtype in _cases(code, kind, "f"):
         resized = _resize(code, value, _float_type(value.type, dtype.itemsize))
         if dtype.itemsize == 2:
-            bits = _to_half(code, resized)
+            bits = (_to_bfloat if number == _BFLOAT16 else _to_half)(code, resized)
         else:
             bits = code.builder.bitcast(
                 resized, _shaped(value.type, ir.IntType(8 * dtype.itemsize))
