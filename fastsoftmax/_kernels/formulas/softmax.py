@@ -1,18 +1,35 @@
 """The formulas of softmax, on strips: the same code runs along one row or across several.
 
-A row's normaliser `sum_j exp(x_j - top)` is kept in two parts: `peak`, the count of entries equal
-to the maximum, and `rest`. Then `log1p(peak - 1 + rest)` is accurate when one entry dominates.
+All that softmax needs to know of a row is its *statistic*: the maximum `top`, and the normaliser
+`sum_j exp(x_j - top)` in two parts, `peak` from the entries equal to the maximum and `rest` from
+the others. Then `log1p(peak - 1 + rest)` is accurate when one entry dominates. The statistics of
+a row's parts merge into that of the row, whether the parts are threads', Dask's or tiles of logits.
 """
 
+import enum
 from math import inf, nan
+from typing import Any, TypeAlias
 
 from ..._runtime.jit import inline
-from ..._simd.elementary import exp, log1p
+from ..._simd.elementary import exp, log, log1p
 from ..._simd.strip import Strip, prefetch_following, row_max, row_sum
 from ..._simd.summation import add, empty_sum, value
-from ..._simd.vector import Vector, any_lane, maximum, splat, where
+from ..._simd.vector import Vector, any_lane, fma, maximum, splat, where
 
-SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = range(5)
+Statistic: TypeAlias = tuple[Vector, Vector, Vector]  # top, peak, rest
+
+
+class Operation(enum.IntEnum):
+    """What is done to each row. The kernels take its `value`."""
+
+    SOFTMAX = enum.auto()
+    LOG_SOFTMAX = enum.auto()
+    LOGSUMEXP = enum.auto()
+    SOFTMAX_BACKWARD = enum.auto()
+    LOG_SOFTMAX_BACKWARD = enum.auto()
+
+
+SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = map(int, Operation)
 
 
 @inline
@@ -25,9 +42,16 @@ def find_max(x: Strip) -> Vector:
 
 
 @inline
+def gap(x: Vector, top: Vector, coldness: float) -> Vector:
+    """`(x - top) / temperature`. Where that may be finite though `x - top` is not, halve both."""
+    half = 0.5 if coldness < 1 else 1.0
+    return fma(x, splat(x, half), top * -half) * (coldness / half)
+
+
+@inline
 def shift(x: Vector, top: Vector, coldness: float) -> Vector:
-    """`(x - top) / temperature`, which is 0 at the maximum even if that is infinite."""
-    return where(x == top, 0.0, (x - top) * coldness)
+    """The `gap`, but 0 at the maximum even if that is infinite."""
+    return where(x == top, 0.0, gap(x, top, coldness))
 
 
 @inline
@@ -40,12 +64,52 @@ def sum_exp(
         prefetch_following(x, j)
         entry = x[j]
         at_top = entry == top
-        term = exp(where(at_top, -inf, (entry - top) * coldness))
+        term = exp(where(at_top, -inf, gap(entry, top, coldness)))
         peak = where(at_top, peak + 1.0, peak)
         rest = add(rest, j, term)
         if keep:
             out[j] = where(at_top, 1.0, term)
     return row_sum(x, peak), row_sum(x, value(rest))
+
+
+@inline
+def sum_weighted_exp(x: Strip, b: Strip, top: Vector) -> tuple[Vector, Vector]:
+    """`peak` and `rest` of `sum_j b_j exp(x_j - top)`."""
+    peak, rest = empty_sum(x), empty_sum(x)
+    for j in range(len(x)):
+        entry, weight = x[j], b[j]
+        peak = add(peak, j, where(entry == top, weight, 0.0))
+        rest = add(rest, j, where(entry == top, 0.0, weight * exp(entry - top)))
+    return row_sum(x, value(peak)), row_sum(x, value(rest))
+
+
+@inline
+def empty_statistic(like: Any) -> Statistic:
+    return splat(like, -inf), splat(like, 0.0), splat(like, 0.0)
+
+
+@inline
+def statistic_of(x: Strip, coldness: float) -> Statistic:
+    top = find_max(x)
+    peak, rest = sum_exp(x, top, coldness, x, False)
+    return top, peak, rest
+
+
+@inline
+def rebased(part: Statistic, top: Vector, coldness: float) -> tuple[Vector, Vector]:
+    """What a part adds to the `peak` and `rest` of a row whose maximum is `top`."""
+    own_top, peak, rest = part
+    lower = (peak + rest) * exp(gap(own_top, top, coldness))
+    return where(own_top == top, peak, 0.0), where(own_top == top, rest, lower)
+
+
+@inline
+def merge(a: Statistic, b: Statistic, coldness: float) -> Statistic:
+    """The statistic of two parts together. Each merge rounds, so sum very many by `rebased`."""
+    top = maximum(a[0], b[0])
+    a_peak, a_rest = rebased(a, top, coldness)
+    b_peak, b_rest = rebased(b, top, coldness)
+    return top, a_peak + b_peak, a_rest + b_rest
 
 
 @inline
@@ -63,6 +127,13 @@ def excess_over_top(top: Vector, peak: Vector, rest: Vector) -> Vector:
 def scale(x: Strip, factor: Vector) -> None:
     for j in range(len(x)):
         x[j] = x[j] * factor
+
+
+@inline
+def store_softmax(x: Strip, top: Vector, coldness: float, total: Vector, out: Strip) -> None:
+    normaliser = 1.0 / total
+    for j in range(len(x)):
+        out[j] = exp(shift(x[j], top, coldness)) * normaliser
 
 
 @inline
@@ -84,7 +155,7 @@ def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
     for j in range(len(x)):
         prefetch_following(x, j)
         prefetch_following(out, j)
-        term = exp((x[j] - top) * coldness)
+        term = exp(gap(x[j], top, coldness))
         out[j] = term
         total = add(total, j, term)
     return row_sum(x, value(total))
@@ -98,13 +169,44 @@ def softmax(x: Strip, coldness: float, out: Strip) -> None:
 
 @inline
 def log_softmax(x: Strip, coldness: float, out: Strip) -> None:
-    top = find_max(x)
-    peak, rest = sum_exp(x, top, coldness, out, False)
+    top, peak, rest = statistic_of(x, coldness)
     store_log_softmax(x, top, coldness, log1p(excess_over_top(top, peak, rest)), out)
 
 
 @inline
 def logsumexp(x: Strip) -> Vector:
-    top = find_max(x)
-    peak, rest = sum_exp(x, top, 1.0, x, False)
+    top, peak, rest = statistic_of(x, 1.0)
     return top + log1p((peak - 1.0) + rest)
+
+
+@inline
+def signed_log_sum(top: Vector, peak: Vector, rest: Vector) -> tuple[Vector, Vector]:
+    """`log |s|` and the sign of `s = exp(top) (peak + rest)`, for weights of either sign."""
+    total = peak + rest
+    sign = where(total > 0.0, 1.0, where(total < 0.0, -1.0, total))
+    excess = (sign * peak - 1.0) + sign * rest
+    result = top + where(abs(excess) < 0.5, log1p(excess), log(abs(total)))
+    return result, where(result == result, where(top == -inf, 0.0, sign), nan)
+
+
+@inline
+def sum_grad(p: Strip, grad: Strip, weighted: bool) -> Vector:
+    """The `total` of a backward formula: `sum_k p_k grad_k` if `weighted`, else `sum_k grad_k`."""
+    terms = empty_sum(p)
+    for j in range(len(p)):
+        terms = add(terms, j, p[j] * grad[j] if weighted else grad[j])
+    return row_sum(p, value(terms))
+
+
+@inline
+def softmax_backward(p: Strip, grad: Strip, total: Vector, coldness: float, out: Strip) -> None:
+    for j in range(len(p)):
+        out[j] = p[j] * (grad[j] - total) * coldness
+
+
+@inline
+def log_softmax_backward(
+    log_p: Strip, grad: Strip, total: Vector, coldness: float, out: Strip
+) -> None:
+    for j in range(len(log_p)):
+        out[j] = (grad[j] - exp(log_p[j]) * total) * coldness
