@@ -25,13 +25,13 @@ def main():
     command.add_argument("base")
     command.add_argument("head", nargs="?", default="HEAD")
     command.add_argument("--factor", type=float, default=1.25, help="that counts as worse (1.25)")
-    command.add_argument("--bench", default=r"\.(time|peakmem)_", help="a pattern, as above")
+    command.add_argument("--bench", default=history.OUR_COSTS, help="a pattern, as above")
     command.set_defaults(run=history.compare)
 
     command = commands.add_parser("check", help="run every benchmark once, judging no times")
     command.set_defaults(run=history.check)
 
-    command = commands.add_parser("peers", help="measure the targets, and rewrite the docs' tables")
+    command = commands.add_parser("peers", help="race the peers, and rewrite the docs' tables")
     command.add_argument("--only", nargs="+", choices=list(peers.SECTIONS), help="these tables")
     command.set_defaults(run=peers.measure)
 

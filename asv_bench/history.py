@@ -12,6 +12,7 @@ HERE = Path(__file__).parent
 SITE = HERE / ".asv" / "html"
 # A process for every case would be slow, and each suite's `setup_cache` runs all of them anyway.
 ONE_CASE_EACH = r"^(kernels.*'predict|fits.*'digits'|scaling.(Threads|Growth.*, 1,)|startup)"
+OUR_COSTS = r"\.(time|peakmem)_.*'fastsoftmax'\)"  # no commit changes what naive NumPy costs
 
 
 def asv(*arguments):

@@ -257,6 +257,100 @@ LOSS_GRAD = {
 }
 
 
+# --- softmax of one row with options: (x, options)
+
+
+def _options_naive(x, options):
+    temperature, mask = options.get("temperature"), options.get("where")
+
+    def call():
+        z = x if temperature is None else x / temperature
+        z = z if mask is None else np.where(mask, z, -np.inf)
+        exps = np.exp(z - z.max())
+        return exps / exps.sum()
+
+    return call
+
+
+def _options_torch(x, options):
+    torch = _torch()
+    x, temperature = torch.from_numpy(x), options.get("temperature")
+    hidden = torch.from_numpy(~options["where"]) if "where" in options else None
+
+    def call():
+        z = x if temperature is None else x / temperature
+        return torch.softmax(z if hidden is None else z.masked_fill(hidden, -np.inf), 0)
+
+    return call
+
+
+WITH_OPTIONS = {
+    OURS: lambda x, options: functools.partial(ours("softmax"), x, **options),
+    NAIVE: _options_naive,
+    "PyTorch": _options_torch,
+}
+
+
+# --- The 50 most probable entries of each row, and a draw from its top 90%: (logits)
+
+
+def _top_k_naive(logits):
+    log_softmax = ours("reference.log_softmax")
+
+    def call():
+        log_p = log_softmax(logits, 1)
+        best = np.argpartition(logits, -50)[:, -50:]
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(logits, best, 1)), 1)
+        return np.take_along_axis(log_p, best, 1), best
+
+    return call
+
+
+def _top_k_torch(logits):
+    torch = _torch()
+    logits = torch.from_numpy(logits)
+    return torch.inference_mode()(lambda: logits.log_softmax(1).topk(50))
+
+
+TOP_K = {
+    OURS: lambda logits: functools.partial(ours("top_k"), logits, 50),
+    NAIVE: _top_k_naive,
+    "PyTorch": _top_k_torch,
+}
+
+
+def _sample_naive(logits):
+    softmax, rng = ours("reference.softmax"), np.random.default_rng(0)
+
+    def call():
+        order = np.argsort(-logits)
+        p = softmax(np.take_along_axis(logits, order, 1), 1)
+        totals = np.where(p.cumsum(1) - p < 0.9, p, 0).cumsum(1)
+        places = (totals < rng.random((len(p), 1)) * totals[:, -1:]).sum(1)
+        return order[np.arange(len(p)), places]
+
+    return call
+
+
+def _sample_torch(logits):
+    torch = _torch()
+    logits = torch.from_numpy(logits)
+
+    @torch.inference_mode()
+    def call():
+        p, order = logits.softmax(1).sort(descending=True)
+        return order.gather(1, p.masked_fill_(p.cumsum(1) - p >= 0.9, 0).multinomial(1))[:, 0]
+
+    return call
+
+
+def _sample_ours(logits):
+    return functools.partial(ours("sample"), logits, top_p=0.9, rng=np.random.default_rng(0))
+
+
+SAMPLE = {OURS: _sample_ours, NAIVE: _sample_naive, "PyTorch": _sample_torch}
+
+
 # --- Kernels that are compared with naive NumPy alone
 
 

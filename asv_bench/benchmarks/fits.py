@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ from .contenders import NAIVE, OURS, ours
 from .workloads import labels, normal
 
 
-def _digits():
+def digits():
     from sklearn.datasets import load_digits
 
     return load_digits(return_X_y=True)
@@ -32,13 +33,19 @@ def _sparse():
     return X, (X @ normal((d, 20), "f64") * 3 + np.eye(20)[labels(n, 20)]).argmax(axis=1)
 
 
+CS = np.geomspace(1e-4, 10, 6)
 FITS = {
-    "digits": (_digits, 0),
-    "digits, L1": (_digits, 1),
+    "digits": (digits, 0),
+    "digits, L1": (digits, 1),
     "dense": (_dense, 0),
     "sparse": (_sparse, 0),
     "sparse, L1": (_sparse, 1),
 }
+
+
+def validate(X, y, folds=3):
+    """The call that chooses among `CS`."""
+    return functools.partial(ours("fit_cv"), X, y, CS, folds=folds)
 
 
 def _naive_fit(X, y):
@@ -85,13 +92,30 @@ class Fit:
     rounds, number, repeat, warmup_time = 1, 1, (2, 5, 2), 0
 
     def setup_cache(self):
-        """Each fit's time and objective. This also compiles, ahead of the other benchmarks."""
-        figures = {}
-        for key in [(problem, contender) for problem in FITS for contender in (OURS, NAIVE)]:
+        """Compile now, or the compiler's memory would count as the first fit's."""
+        for problem in FITS:
             with contextlib.suppress(NotImplementedError):
-                call = prepare(*key)
-                if key[1] == OURS:
-                    call()
+                prepare(problem, OURS)()
+
+    def time_fit(self, problem, contender):
+        _warm(problem, contender)()
+
+    def peakmem_fit(self, problem, contender):
+        prepare(problem, contender)()
+
+    time_fit.setup, peakmem_fit.setup = _warm, prepare
+
+
+class Ratios:
+    """Apart from `Fit`, so that comparing two commits need not wait for the naive fits."""
+
+    params, param_names = Fit.params, Fit.param_names
+
+    def setup_cache(self):
+        figures = {}
+        for key in itertools.product(*self.params):
+            with contextlib.suppress(NotImplementedError):
+                call = _warm(*key)
                 start, objective = time.perf_counter(), call()
                 figures[key] = time.perf_counter() - start, objective
         return figures
@@ -100,19 +124,24 @@ class Fit:
         if (problem, contender) not in figures or (problem, OURS) not in figures:
             raise NotImplementedError
 
-    def time_fit(self, figures, problem, contender):
-        _warm(problem, contender)()
-
-    def peakmem_fit(self, figures, problem, contender):
-        prepare(problem, contender)()
-
     def track_objective(self, figures, problem, contender):
         return figures[problem, contender][1]
 
     def track_speedup(self, figures, problem):
         return figures[problem, NAIVE][0] / figures[problem, OURS][0]
 
-    time_fit.setup = lambda figures, *key: key in figures and _warm(*key)
     track_objective.unit = "objective"
     track_speedup.params, track_speedup.param_names = params[:1], param_names[:1]
     track_speedup.unit = "times naive NumPy"
+
+
+class Validation:
+    params, param_names = (["digits"], [OURS]), ("problem", "contender")
+    rounds, number, repeat, warmup_time = 1, 1, (2, 5, 2), 0
+
+    def setup(self, problem, contender):
+        self.call = validate(*FITS[problem][0]())
+        self.call()
+
+    def time_fit_cv(self, problem, contender):
+        self.call()

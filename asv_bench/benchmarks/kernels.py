@@ -8,11 +8,15 @@ from . import workloads
 from .contenders import NAIVE, OURS
 from .timing import largest_error, median_times
 
-# The three array functions share their loops, so softmax alone stands for float64.
 TRACKED = {
     workload.name: workload
-    for workload in workloads.TARGETED + workloads.OTHER_KERNELS
-    if workload.dtype == "f32" or workload.family not in ("log_softmax", "logsumexp")
+    for workload in [
+        *workloads.RACED,
+        *workloads.OTHER_KERNELS,
+        *workloads.TOP_K,
+        *workloads.SAMPLE,
+        *workloads.SHORT_CALLS,
+    ]
 }
 ONE_OF_EACH = list({workload.family: name for name, workload in reversed(TRACKED.items())}.values())
 
@@ -62,7 +66,8 @@ class Ratios:
             with contextlib.suppress(NotImplementedError):
                 calls = {contender: workload.prepare(contender) for contender in (OURS, NAIVE)}
                 exact = workload.contenders[NAIVE](*map(_in_float64, workload.arguments()))()
-                error = largest_error(calls[OURS](), exact)
+                is_random = workload in workloads.SAMPLE
+                error = np.nan if is_random else largest_error(calls[OURS](), exact)
                 times = median_times(calls, turn=0.03, pause=0.3 * bool(workload.flops))
                 figures[name] = times[NAIVE] / times[OURS], error
         return figures

@@ -40,7 +40,7 @@ class Threads:
     params, param_names, unit = (["loss_grad", "softmax"],), ("kernel",), "times one thread"
 
     def setup(self, kernel):
-        workload = next(w for w in workloads.TARGETED if w.family == kernel)
+        workload = next(w for w in workloads.RACED if w.family == kernel)
         self.speedup = thread_speedup(workload, pause=0)
 
     def track_speedup(self, kernel):

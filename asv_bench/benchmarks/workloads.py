@@ -1,6 +1,7 @@
-"""The table of jobs, their contenders and their targets, for asv and the comparison with peers."""
+"""The table of jobs and their contenders, for asv and the comparison with peers."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,9 +20,9 @@ class Workload:
     dtype: str
     contenders: dict[str, Callable]
     make: Callable[[], tuple]
-    target: float | None = None  # the least speed-up over the fastest peer
     flops: float = 0  # the arithmetic, and the memory traffic, that no contender can avoid
-    bytes: float = 0
+    reads: int = 0
+    writes: int = 0
 
     @property
     def name(self):
@@ -52,25 +53,17 @@ def regression(n, d, n_classes, dtype):
     return normal((n, d), dtype), labels(n, n_classes), coef[:, 1:].copy(), coef[:, 0].copy()
 
 
-def loss_grad(n, d, n_classes, dtype, target=None, layout="", convert=lambda X: X):
+def loss_grad(n, d, n_classes, dtype, layout="", convert=lambda X: X):
     def make():
         X, *others = regression(n, d, n_classes, dtype)
         return convert(X), *others
 
     case, size = f"{n:,} x {d:,} x {n_classes:,} {layout}".strip(), np.dtype(DTYPES[dtype]).itemsize
-    return Workload(
-        "loss_grad",
-        case,
-        dtype,
-        contenders.LOSS_GRAD,
-        make,
-        target,
-        4 * n * d * n_classes,
-        n * d * size,
-    )
+    flops, reads = 4 * n * d * n_classes, n * d * size
+    return Workload("loss_grad", case, dtype, contenders.LOSS_GRAD, make, flops, reads)
 
 
-def array_function(name, shape, dtype, target=None, axis=-1, with_out=False):
+def array_function(name, shape, dtype, axis=-1, with_out=False):
     def make():
         x = normal(shape, dtype)
         return (
@@ -81,36 +74,38 @@ def array_function(name, shape, dtype, target=None, axis=-1, with_out=False):
         )
 
     case = " x ".join(f"{n:,}" for n in shape) + ", axis 0" * (axis == 0) + ", out=" * with_out
-    traffic = np.prod(shape) * np.dtype(DTYPES[dtype]).itemsize * (1 if name == "logsumexp" else 2)
-    return Workload(name, case, dtype, contenders.ARRAY_FUNCTION, make, target, 0, traffic)
+    reads = math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize
+    writes = 0 if name == "logsumexp" else reads
+    return Workload(name, case, dtype, contenders.ARRAY_FUNCTION, make, 0, reads, writes)
 
 
 LOSS_GRAD = [
-    loss_grad(*shape, dtype, target)
-    for shape, targets in [
-        ((60_000, 784, 10), (2.5, 1.8)),
-        ((1_000_000, 32, 10), (7, 7)),
-        ((500_000, 64, 5), (5, 5)),
-        ((20_000, 512, 100), (1.3, 1.2)),
-        ((10_000, 256, 1000), (1.1, 1.1)),
+    loss_grad(*shape, dtype)
+    for shape in [
+        (60_000, 784, 10),
+        (1_000_000, 32, 10),
+        (500_000, 64, 5),
+        (20_000, 512, 100),
+        (10_000, 256, 1000),
     ]
-    for dtype, target in zip(DTYPES, targets, strict=True)
+    for dtype in DTYPES
 ]
 
+# The three functions share their loops, so softmax alone stands for float64.
 ARRAY_FUNCTIONS = [
-    array_function(name, shape, dtype, target, **options)
+    array_function(name, shape, dtype, **options)
     for name in ("softmax", "log_softmax", "logsumexp")
-    for shape, targets, options in [
-        ((100_000, 8), (2, 2), {}),
-        ((8192, 128), (1.2, 1.5), {}),
-        ((1024, 1000), (1.2, 1.5), {}),
-        ((64, 50_257), (1.2, 1.5), {}),
-        ((16_384, 1000), (1, 1.2), {"with_out": True}),
-        ((1024, 1000), (1, 1), {"axis": 0}),
-        ((10_000_000,), (1, 1), {}),
-        ((16,), (0.8, 0.8), {}),
+    for shape, options in [
+        ((100_000, 8), {}),
+        ((8192, 128), {}),
+        ((1024, 1000), {}),
+        ((64, 50_257), {}),
+        ((16_384, 1000), {"with_out": True}),
+        ((1024, 1000), {"axis": 0}),
+        ((10_000_000,), {}),
+        ((16,), {}),
     ]
-    for dtype, target in zip(DTYPES, targets, strict=True)
+    for dtype in (DTYPES if name == "softmax" else ["f32"])
 ]
 
 IN_PLACE = Workload(
@@ -119,11 +114,11 @@ IN_PLACE = Workload(
     "f32",
     contenders.CROSS_ENTROPY,
     lambda: (normal((2048, 32_000), "f32"), labels(2048, 32_000)),
-    target=2,
-    bytes=2 * 2048 * 32_000 * 4,
+    reads=2048 * 32_000 * 4,
+    writes=2048 * 32_000 * 4,
 )
 
-TARGETED = [*LOSS_GRAD, *ARRAY_FUNCTIONS, IN_PLACE]
+RACED = [*LOSS_GRAD, *ARRAY_FUNCTIONS, IN_PLACE]
 
 
 def _probabilities(shape):
@@ -160,7 +155,18 @@ def _predict(X, y, coef, intercept):
 
 
 def _naive_predict(X, y, coef, intercept):
-    return lambda: ours("reference.softmax")(X @ coef.T + intercept, 1)
+    def call():
+        logits = X @ coef.T + intercept
+        exps = np.exp(logits - logits.max(1, keepdims=True))
+        return exps / exps.sum(1, keepdims=True)
+
+    return call
+
+
+def _predict_proba(n, d, n_classes, dtype):
+    table = {OURS: _predict, NAIVE: _naive_predict}
+    make = functools.partial(regression, n, d, n_classes, dtype)
+    return Workload("predict_proba", f"{n:,} x {d} x {n_classes}", dtype, table, make)
 
 
 OTHER_KERNELS = [
@@ -212,18 +218,37 @@ OTHER_KERNELS = [
         {OURS: _hessp, NAIVE: lambda *args: functools.partial(_naive_hessp, *args)},
         lambda: regression(50_000, 200, 10, "f32"),
     ),
-    Workload(
-        "predict_proba",
-        "50,000 x 200 x 10",
-        "f32",
-        {OURS: _predict, NAIVE: _naive_predict},
-        lambda: regression(50_000, 200, 10, "f32"),
-    ),
+    _predict_proba(50_000, 200, 10, "f32"),
+]
+
+
+def _choice(name, table, n_rows, setting):
+    """Logits with about the spread of a language model's."""
+    make = lambda: (3 * normal((n_rows, 50_257), "f32"),)  # noqa: E731
+    return Workload(name, f"{n_rows} x 50,257, {setting}", "f32", table, make)
+
+
+TOP_K = [_choice("top_k", contenders.TOP_K, n_rows, "k=50") for n_rows in (1, 64)]
+SAMPLE = [_choice("sample", contenders.SAMPLE, n_rows, "top_p=0.9") for n_rows in (1, 64)]
+
+
+def _short_call(case, step=1, **options):
+    def make():
+        return normal(16 * step, "f32")[::step], options
+
+    return Workload("softmax", f"16, {case}", "f32", contenders.WITH_OPTIONS, make)
+
+
+SHORT_CALLS = [
+    _short_call("temperature=2", temperature=2),
+    _short_call("masked", where=np.arange(16) % 3 > 0),
+    _short_call("strided", step=2),
+    _predict_proba(1, 64, 10, "f64"),
 ]
 
 
 def sweep():
-    """Shapes between and beyond the targets', to look for cliffs."""
+    """Shapes between and beyond the others, to look for cliffs."""
     sizes = (2, 7, 60, 1000, 100_000)
     layouts = {
         "": np.asarray,
@@ -238,4 +263,4 @@ def sweep():
             for d in sizes:
                 if n * d * k <= 10**9 and max(n * d, n * k, d * k) <= 10**7:
                     for layout, convert in layouts.items():
-                        yield loss_grad(n, d, k, "f32", None, layout, convert)
+                        yield loss_grad(n, d, k, "f32", layout, convert)

@@ -1,17 +1,21 @@
 """The comparison with other libraries. Each section measures one table of the docs."""
 
-import re
+import time
 
 from . import fits, kernels, limits, out_of_core
-from .report import DOCS, provenance
+from .report import publish
 
+# The README's headline figures follow this order too.
 SECTIONS = {
-    "kernels": ("performance.md", kernels.targets),
-    "sweep": ("performance.md", kernels.sweep),
     "images": ("performance.md", fits.images),
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
     "l1": ("performance.md", fits.with_l1),
+    "kernels": ("performance.md", kernels.beside_peers),
+    "choosing": ("performance.md", kernels.choosing),
+    "calls": ("performance.md", kernels.short_calls),
+    "validation": ("performance.md", kernels.validation),
+    "sweep": ("performance.md", kernels.sweep),
     "resources": ("performance.md", limits.resources),
     "exp": ("mathematics.md", limits.exp_error),
     "scale": ("out-of-core.md", out_of_core.measure),
@@ -19,10 +23,8 @@ SECTIONS = {
 
 
 def measure(only):
+    pages = {name: page for name, (page, _) in SECTIONS.items()}
     for name in only or SECTIONS:
-        page, section = SECTIONS[name]
-        text = f"<!-- begin {name} -->\n{section()}\n\n{provenance()}\n<!-- end {name} -->"
-        print(text, flush=True)
-        pattern = re.compile(f"<!-- begin {name} -->.*<!-- end {name} -->", re.DOTALL)
-        before, after = pattern.split((DOCS / page).read_text("utf-8"))
-        (DOCS / page).write_text(before + text + after, "utf-8")
+        start = time.perf_counter()
+        publish(name, SECTIONS[name][1](), pages)
+        print(f"({name} took {time.perf_counter() - start:.0f} s)", flush=True)

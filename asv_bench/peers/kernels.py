@@ -2,17 +2,21 @@
 
 import contextlib
 import statistics
+import time
+import warnings
 
 import numpy as np
 
-from ..benchmarks import workloads
+from ..benchmarks import fits, workloads
 from ..benchmarks.contenders import NAIVE, OURS
 from ..benchmarks.timing import largest_error, median_times
-from .limits import machine_rates
-from .report import chart, duration, judged, table
+from .limits import flop_rate, least_time, traffic_time
+from .report import Section, chart, duration, ratio, table
 
 AGREEMENT = {"f32": 1e-3, "f64": 1e-9}  # loose, because the peers' long sums drift
-HOPELESS = 4  # a peer this many times slower than another is timed only once
+HOPELESS = 2  # a peer this many times slower than another is timed only once
+PAUSE = 0.15  # seconds; idle BLAS threads spin for 0.12
+HEADER = ["Shape", "Time", "Over naive NumPy", "Fastest peer", "Over that peer"]
 
 
 def race(workload):
@@ -21,62 +25,112 @@ def race(workload):
     for name in workload.contenders:
         with contextlib.suppress(ImportError):
             calls[name] = workload.prepare(name)
-    expected = workload.prepare(NAIVE)()
+    expected = calls[NAIVE]()
     for name, call in calls.items():
+        if name == NAIVE or workload in workloads.SAMPLE:  # draws differ
+            continue
         if not (error := largest_error(call(), expected)) < AGREEMENT[workload.dtype]:
             print(f"{name} is off by {error:.1e} on {workload.name}")
             if name == OURS:
                 raise AssertionError("a wrong answer has no speed")
-    times = median_times(calls, rounds=1, turn=0.03)
-    best = min(time for name, time in times.items() if name != OURS)
+    times = median_times(calls, rounds=1, turn=0.03, pause=PAUSE)
+    best = min(seconds for name, seconds in times.items() if name != OURS)
     close = {
         name: call for name, call in calls.items() if name == OURS or times[name] < HOPELESS * best
     }
-    return times | median_times(close)
+    return times | median_times(close, turn=0.06, pause=PAUSE)
 
 
-def targets():
-    flop_rates, byte_rate = machine_rates()
-    rows, results = {}, []
-    for workload in workloads.TARGETED:
+class Result:
+    def __init__(self, workload):
         times = race(workload)
-        ours = times.pop(OURS)
-        peer = min(times, key=times.get)
-        speedup = times[peer] / ours
-        limit = max(workload.flops / flop_rates[workload.dtype], workload.bytes / byte_rate)
-        row = [
+        self.workload, self.time, self.peer = workload, times.pop(OURS), min(times, key=times.get)
+        self.speedup = times[self.peer] / self.time
+        self.row = [
             f"{workload.case} {workload.dtype}",
-            duration(ours),
-            f"{times[NAIVE] / ours:.1f}x",
-            peer,
-            f"{speedup:.2f}x",
+            duration(self.time),
+            ratio(times[NAIVE] / self.time),
+            self.peer,
+            ratio(self.speedup),
         ]
-        row += [judged(f"{workload.target:g}x", speedup >= workload.target), f"{limit / ours:.0%}"]
-        print(workload.family, *row, sep=" | ", flush=True)
-        rows.setdefault(workload.family, []).append(row)
-        results.append((workload, speedup))
-    chart(results)
-    header = [
-        "Shape",
-        "Time",
-        "Over naive NumPy",
-        "Fastest peer",
-        "Over that peer",
-        "Target",
-        "Share of the limit",
-    ]
+        print(workload.family, *self.row, sep=" | ", flush=True)
+
+
+def _headline(job, results, family):
+    speedups = [result.speedup for result in results if result.workload.family in family]
+    peers = {result.peer for result in results if result.workload.family in family}
+    extremes = dict.fromkeys([ratio(min(speedups)), ratio(max(speedups))])
+    return job, peers.pop() if len(peers) == 1 else "the fastest peer", " to ".join(extremes)
+
+
+def beside_peers():
+    results, rows = [], {}
+    for workload in workloads.RACED:
+        results.append(result := Result(workload))
+        share = f"{least_time(workload) / result.time:.0%}"
+        rows.setdefault(workload.family, []).append([*result.row, share])
+    chart([(result.workload, result.speedup) for result in results])
+    header = [*HEADER, "Share of the limit"]
     mean = statistics.geometric_mean(
-        s for workload, s in results if workload in workloads.ARRAY_FUNCTIONS
+        result.speedup for result in results if result.workload in workloads.ARRAY_FUNCTIONS
     )
-    return "\n\n".join(
-        [
-            *(f"### `{family}`\n\n{table(header, lines)}" for family, lines in rows.items()),
-            f"The array functions' geometric mean over the fastest peer is {mean:.2f}x.",
-            f"The limit: {flop_rates['f32'] / 1e9:.0f} GFLOP/s in float32, "
-            f"{flop_rates['f64'] / 1e9:.0f} in float64, "
-            f"and {byte_rate / 1e9:.0f} GB/s from memory.",
-        ]
+    reading = ", ".join(
+        f"{size * 1e-3 / traffic_time(size * 10**6, False):.0f} GB/s from {size} MB"
+        for size in (1, 16, 400)
     )
+    parts = [
+        *(f"### `{family}`\n\n{table(header, lines)}" for family, lines in rows.items()),
+        f"The array functions' geometric mean over the fastest peer is {ratio(mean)}.",
+        f"The machine's best rates are {flop_rate('f32') / 1e9:.0f} GFLOP/s in float32 and "
+        f"{flop_rate('f64') / 1e9:.0f} in float64. It reads {reading}.",
+    ]
+    headline = [
+        _headline("The softmax regression loss and gradient", results, ["loss_grad"]),
+        _headline(
+            "Cross-entropy and its gradient, 32,000 classes", results, ["cross_entropy_grad"]
+        ),
+        _headline(
+            f"`softmax`, `log_softmax` and `logsumexp` (geometric mean {ratio(mean)})",
+            results,
+            ["softmax", "log_softmax", "logsumexp"],
+        ),
+    ]
+    return Section("\n\n".join(parts), headline)
+
+
+def _by_function(results):
+    return table(["Function", *HEADER], [[f"`{r.workload.family}`", *r.row] for r in results])
+
+
+def choosing():
+    results = list(map(Result, workloads.TOP_K + workloads.SAMPLE))
+    headline = [
+        _headline("The 50 most probable of 50,257 tokens", results, ["top_k"]),
+        _headline("Sampling from them with `top_p=0.9`", results, ["sample"]),
+    ]
+    return Section(_by_function(results), headline)
+
+
+def short_calls():
+    return _by_function(map(Result, workloads.SHORT_CALLS))
+
+
+def validation():
+    """Each side's held-out loss shows what its time bought."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import PredefinedSplit
+
+    X, y = fits.digits()
+    folds = np.arange(len(y)) % 3
+    peer = LogisticRegressionCV(Cs=fits.CS, cv=PredefinedSplit(folds), scoring="neg_log_loss")
+    calls = {"fit_cv": fits.validate(X, y, folds), "LogisticRegressionCV": lambda: peer.fit(X, y)}
+    with warnings.catch_warnings(action="ignore"):
+        ours, theirs = median_times(calls, pause=PAUSE).values()
+    scores = peer.scores_[0] if isinstance(peer.scores_, dict) else peer.scores_
+    losses = calls["fit_cv"]().scores.mean(axis=0).min(), -scores.mean(axis=0).max()
+    header = ["Data", "`fit_cv`", "Held-out loss", "`LogisticRegressionCV`", "Its loss", "Speed-up"]
+    row = [duration(ours), f"{losses[0]:.4f}", duration(theirs), f"{losses[1]:.4f}"]
+    return table(header, [["digits", *row, ratio(theirs / ours)]])
 
 
 def sweep():
@@ -84,7 +138,10 @@ def sweep():
     found = {}
     for workload in workloads.sweep():
         calls = {name: workload.prepare(name) for name in (OURS, NAIVE)}
-        times = median_times(calls, rounds=3, turn=0.02, pause=0.15 * (workload.flops > 1e5))
+        # Ours goes first, so one pause for each shape keeps it clear of BLAS's spinning threads.
+        calls[OURS]()
+        time.sleep(PAUSE * (workload.flops > 1e5))
+        times = median_times(calls, rounds=1, turn=0.03, pause=0)
         found.setdefault(workload.family, []).append(
             (times[NAIVE] / times[OURS], workload.case, times[OURS])
         )

@@ -1,5 +1,7 @@
 """What the machine can do, and what the package costs it besides time per call."""
 
+import functools
+import timeit
 import tracemalloc
 
 import numba
@@ -10,31 +12,85 @@ from ..benchmarks.contenders import OURS
 from ..benchmarks.scaling import thread_speedup
 from ..benchmarks.startup import one_row_inside_njit, startup_seconds
 from ..benchmarks.timing import median_times
-from .report import duration, judged, table
+from .report import duration, table
 
-STARTUP_TARGETS = {
-    "import, beyond Numba's": 0.1,
-    "first softmax, compiling": 5,
-    "first fit, compiling": 30,
-}
-CACHED_TARGET, INSIDE_NJIT_TARGET = 1, 0.2e-6
+STREAMS = 4  # that each thread reads at once: one alone does not keep the memory busy
+VISIT_BYTES = 1 << 26  # at least, in one call: a launch of the threads then costs nothing
 
 
 @numba.njit(parallel=True, fastmath=True)
-def _read(x):
+def _add_up(x, repeats):
     total = np.float32(0)
-    for i in numba.prange(len(x)):
-        total += x[i]
+    for share in numba.prange(len(x)):
+        rows = x[share]
+        for _ in range(repeats):
+            for i in range(rows.shape[1]):
+                for row in range(STREAMS):
+                    total += rows[row, i]
     return total
 
 
-def machine_rates():
-    """BLAS's FLOP/s on square matrices, by dtype, and the bytes/s of reading a large array."""
-    size, stream = 2048, np.ones(1 << 27, np.float32)
-    squares = {name: np.ones((size, size), dtype) for name, dtype in workloads.DTYPES.items()}
-    calls = {name: lambda a=a: a @ a for name, a in squares.items()}
-    times = median_times(calls | {"read": lambda: _read(stream)}, turn=0.4)
-    return {name: 2 * size**3 / times[name] for name in squares}, stream.nbytes / times["read"]
+@numba.njit(parallel=True, fastmath=True)
+def _negate(x, repeats):
+    for share in numba.prange(len(x)):
+        rows = x[share]
+        for _ in range(repeats):
+            for i in range(rows.shape[1]):
+                for row in range(STREAMS):
+                    rows[row, i] = -rows[row, i]
+
+
+def _best_time(call, repeat=7):
+    call()
+    return min(timeit.repeat(call, number=1, repeat=repeat))
+
+
+@functools.cache
+def traffic_time(size, writes):
+    """Seconds to read that many bytes, and perhaps overwrite them, in whichever cache they fit."""
+    n_shares, repeats = numba.get_num_threads(), 1 + VISIT_BYTES // size
+    x = np.ones((n_shares, STREAMS, max(1, size // (4 * STREAMS * n_shares))), np.float32)
+    loop = _negate if writes else _add_up
+    return _best_time(lambda: loop(x, repeats)) / repeats * size / x.nbytes
+
+
+@functools.cache
+def flop_rate(dtype):
+    """Of multiply-adds on registers, which no matrix product can beat."""
+    like, repeats = workloads.DTYPES[dtype](0.5), 1_000_000
+    loop, width = _multiply_adds()
+    flops = 2 * width(like) * repeats * numba.get_num_threads()
+    return flops / _best_time(lambda: loop(like, repeats, numba.get_num_threads()))
+
+
+def _multiply_adds():
+    from fastsoftmax._simd.pointer import lanes
+    from fastsoftmax._simd.vector import first_lane, fma, splat, sum_lanes
+
+    @numba.njit
+    def chains(like, repeats):
+        """Six chains of two registers each hide a multiply-add's latency on two ports."""
+        x = splat(like, like)
+        a, b, c, d, e, f = x + 1.0, x + 2.0, x + 3.0, x + 4.0, x + 5.0, x + 6.0
+        for _ in range(repeats):
+            a, b, c = fma(a, x, x), fma(b, x, x), fma(c, x, x)
+            d, e, f = fma(d, x, x), fma(e, x, x), fma(f, x, x)
+        return first_lane(sum_lanes(a + b + c + d + e + f))
+
+    @numba.njit(parallel=True)
+    def on_every_thread(like, repeats, n_shares):
+        total = 0.0
+        for share in numba.prange(n_shares):
+            total += chains(like, repeats + share)
+        return total
+
+    return on_every_thread, lambda like: 6 * lanes(like)
+
+
+def least_time(workload):
+    """The longer of its arithmetic and its memory traffic, each at the machine's best rate."""
+    traffic = traffic_time(workload.reads, bool(workload.writes))
+    return max(traffic, workload.flops / flop_rate(workload.dtype))
 
 
 def allocated(call):
@@ -47,58 +103,29 @@ def allocated(call):
         tracemalloc.stop()
 
 
-def _memory_row(name, call, target_megabytes):
+def _memory_row(name, workload):
+    call = workload.prepare(OURS)
     call()
-    megabytes = allocated(call) / 1e6
-    return [
-        name,
-        f"{megabytes:.2f} MB",
-        judged(f"{target_megabytes} MB", megabytes <= target_megabytes),
-    ]
+    return [f"Memory of {name}", f"{allocated(call) / 1e6:.2f} MB"]
 
 
 def resources():
+    tall = workloads.loss_grad(2_000_000, 32, 100, "f32")
     rows = [
-        _memory_row(
-            "Memory of `loss_grad`, 2,000,000 x 32 x 100",
-            workloads.loss_grad(2_000_000, 32, 100, "f32").prepare(OURS),
-            10,
-        ),
-        _memory_row("Memory of `cross_entropy_grad` in place", workloads.IN_PLACE.prepare(OURS), 1),
+        _memory_row(f"`loss_grad`, {tall.case}", tall),
+        _memory_row("`cross_entropy_grad` in place", workloads.IN_PLACE),
     ]
-    times = median_times(
-        {n: workloads.loss_grad(n, 32, 10, "f32").prepare(OURS) for n in (400_000, 4_000_000)}
-    )
-    rows.append(
-        [
-            "`loss_grad` on ten times the rows",
-            f"{times[4_000_000] / times[400_000]:.1f}x the time",
-            "10x",
-        ]
-    )
-    for workload in workloads.LOSS_GRAD[::2]:
-        speedup = thread_speedup(workload, rounds=25, pause=0)
-        rows.append(
-            [
-                f"Two threads over one, {workload.case}",
-                f"{speedup:.2f}x",
-                judged("1.7x", speedup >= 1.7),
-            ]
-        )
-    seconds = one_row_inside_njit()
-    rows.append(
-        [
-            "softmax of 16 inside `@njit`",
-            duration(seconds),
-            judged(duration(INSIDE_NJIT_TARGET), seconds <= INSIDE_NJIT_TARGET),
-        ]
-    )
-    for step, seconds in startup_seconds().items():
-        target = STARTUP_TARGETS.get(step, CACHED_TARGET)
-        rows.append(
-            [f"New process: {step}", duration(seconds), judged(duration(target), seconds <= target)]
-        )
-    return table(["What", "Measured", "Target"], rows)
+    few, many = median_times(
+        {n: workloads.loss_grad(n, 32, 10, "f32").prepare(OURS) for n in (400_000, 4_000_000)},
+        pause=0,
+    ).values()
+    rows.append(["`loss_grad` on ten times the rows", f"{many / few:.1f}x the time"])
+    for workload in workloads.LOSS_GRAD[::2] if numba.get_num_threads() > 1 else []:
+        speedup = thread_speedup(workload, rounds=7, turn=0.05, pause=0)
+        rows.append([f"Two threads over one, {workload.case}", f"{speedup:.2f}x"])
+    rows.append(["softmax of 16 inside `@njit`", duration(one_row_inside_njit())])
+    rows += [[f"New process: {step}", duration(time)] for step, time in startup_seconds().items()]
+    return table(["What", "Measured"], rows)
 
 
 def exp_error():

@@ -9,7 +9,7 @@ from ..benchmarks.contenders import ours
 from ..benchmarks.timing import median_times
 from .fits import FASHION_MNIST, fashion_mnist
 from .limits import allocated
-from .report import duration, judged, table
+from .report import duration, table
 
 N_FEATURES, BLOCK_ROWS = 250, 100_000  # a block is 100 MB
 
@@ -33,13 +33,7 @@ def _memory_map():
         y = _labels(X)
         ours("fit")(X[:BLOCK_ROWS], y[:BLOCK_ROWS])
         megabytes = allocated(lambda: ours("fit")(X, y)) / 1e6
-    return [
-        [
-            "Allocated by a fit on a memory-mapped 4 GB file",
-            f"{megabytes:.0f} MB",
-            judged("400 MB", megabytes < 400),
-        ]
-    ]
+    return [["Allocated by a fit on a memory-mapped 4 GB file", f"{megabytes:.0f} MB"]]
 
 
 def _driver_memory():
@@ -57,8 +51,7 @@ def _driver_memory():
 
     peak(1)
     return [
-        [f"Allocated on the driver, {n * BLOCK_ROWS:,} rows", f"{peak(n):.0f} MB", "no growth"]
-        for n in (4, 32)
+        [f"Allocated on the driver, {n * BLOCK_ROWS:,} rows", f"{peak(n):.0f} MB"] for n in (4, 32)
     ]
 
 
@@ -77,7 +70,7 @@ def _fashion_mnist(client):
     measured = (
         f"{duration(times['cluster'])}, {ratio:.1f}x the {duration(times['memory'])} in memory"
     )
-    return [["Fashion-MNIST on two single-threaded workers", measured, judged("2x", ratio <= 2)]]
+    return [["Fashion-MNIST on two single-threaded workers", measured]]
 
 
 def _overheads():
@@ -97,9 +90,9 @@ def _overheads():
         call()
     sent = psutil.net_io_counters().bytes_sent - sent
     return [
-        ["An evaluation on two empty blocks, 784 x 10 parameters", duration(times[2]), ""],
-        ["Each further block, with its share of the reduction", duration(per_task), ""],
-        ["Bytes on the network, per block and evaluation", f"{sent / 160 / 1e3:.0f} kB", ""],
+        ["An evaluation on two empty blocks, 784 x 10 parameters", duration(times[2])],
+        ["Each further block, with its share of the reduction", duration(per_task)],
+        ["Bytes on the network, per block and evaluation", f"{sent / 160 / 1e3:.0f} kB"],
     ]
 
 
@@ -112,4 +105,4 @@ def measure():
     ) as client:
         rows += _fashion_mnist(client) if FASHION_MNIST.exists() else []
         rows += _driver_memory() + _overheads()
-    return table(["What", "Measured", "Target"], rows)
+    return table(["What", "Measured"], rows)

@@ -1,12 +1,18 @@
 """Measurements as Markdown and as a chart."""
 
 import importlib.metadata
-import sys
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..benchmarks.contenders import n_threads
 
 DOCS = Path(__file__).parents[2] / "docs"
+README = DOCS.parent / "README.md"
+# Each section's machine and headlines, so that measuring one section leaves the others' right.
+RECORD = Path(__file__).with_name("record.json")
 LIBRARIES = {
     "numba": "Numba",
     "numpy": "NumPy",
@@ -19,6 +25,13 @@ LIBRARIES = {
 }
 
 
+class Section(NamedTuple):
+    """What a section returns if it has figures for the README. Otherwise its text will do."""
+
+    body: str
+    headline: Sequence[tuple[str, str, float | str]] = ()  # the job, the peer and the speed-up
+
+
 def cpu():
     import llvmlite.binding
     from asv.machine import Machine
@@ -29,11 +42,58 @@ def cpu():
     return f"{name} ({model}, {8 * REGISTER_BYTES}-bit vectors), {n_threads()} threads"
 
 
-def provenance():
-    """The machine, and the libraries that this run has used."""
+def versions():
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
-    used = [name for name in LIBRARIES if name.replace("scikit-learn", "sklearn") in sys.modules]
-    return f"Measured on {cpu()}, with {', '.join(f'{LIBRARIES[n]} {installed[n]}' for n in used)}."
+    return ", ".join(f"{LIBRARIES[n]} {installed[n]}" for n in LIBRARIES if n in installed)
+
+
+def publish(name, section, pages):
+    """Write a section into its page, and bring the page's machine and the README up to date."""
+    body, headline = Section(section) if isinstance(section, str) else section
+    print(body, flush=True)
+    record = json.loads(RECORD.read_text("utf-8")) if RECORD.exists() else {}
+    rows = [[job, peer, r if isinstance(r, str) else ratio(r)] for job, peer, r in headline]
+    record[name] = {"cpu": cpu(), "versions": versions(), "headline": rows}
+    record = {key: record[key] for key in pages if key in record}
+
+    page = DOCS / pages[name]
+    machines = {
+        key: f"{entry['cpu']}, with {entry['versions']}"
+        for key, entry in record.items()
+        if pages[key] == pages[name]
+    }
+    if "<!-- begin machine -->" in page.read_text("utf-8"):
+        _fill(page, "machine", _measured_on(machines))
+    else:
+        body += f"\n\n{_measured_on({name: machines[name]})}"
+    _fill(page, name, body)
+    RECORD.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    if shown := {key: entry for key, entry in record.items() if entry["headline"]}:
+        rows = [row for entry in shown.values() for row in entry["headline"]]
+        machines = {key: entry["cpu"] for key, entry in shown.items()}
+        text = f"{table(['Job', 'Beside', 'Speed-up'], rows)}\n\n{_measured_on(machines)}"
+        _fill(README, "headline", text)
+
+
+def _measured_on(machines):
+    """One sentence. It says which sections had which machine only if they differ."""
+    sections = {}
+    for name, machine in machines.items():
+        sections.setdefault(machine, []).append(name)
+    parts = [f"{machine} ({', '.join(names)})" for machine, names in sections.items()]
+    return f"Measured on {'; and on '.join(parts if len(parts) > 1 else sections)}."
+
+
+def _fill(path, name, text):
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    parts = re.split(f"{begin}.*{end}", path.read_text("utf-8"), flags=re.DOTALL)
+    if len(parts) != 2:
+        raise ValueError(f"{path} needs the lines {begin} and {end}")
+    path.write_text(f"{parts[0]}{begin}\n{text}\n{end}{parts[1]}", "utf-8")
+
+
+def ratio(value):
+    return f"{value:.{0 if value >= 10 else 1 if value >= 2 else 2}f}x"
 
 
 def duration(seconds):
@@ -80,5 +140,5 @@ def chart(results):
         ax.tick_params(labelsize=8)
         ax.minorticks_off()
         ax.invert_yaxis()
-    figure.suptitle(provenance(), fontsize=9, wrap=True)
+    figure.suptitle(cpu(), fontsize=9, wrap=True)
     figure.savefig(DOCS / "peers.png", dpi=90)
