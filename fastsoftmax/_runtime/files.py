@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -9,11 +10,13 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` only if the block succeeds."""
+    """Open a draft that takes the place of `path`, and its mode, only if the block succeeds."""
     # Not `tempfile`, whose files are private to their owner whatever the umask says.
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):  # before it holds anything private
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -10,8 +10,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from . import numba_internals
-from .cache import KernelCache
-from .numba_internals import cgutils, compiled_address, dispatcher, infer_global
+from .cache import UNITS, KernelCache
+from .numba_internals import cgutils, compiled_address, infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,29 +20,32 @@ OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "for
 # Kernels never allocate, so they can do without reference counts, which cost atomic operations.
 _SERIAL = {**OPTIONS, "_nrt": False, "no_cfunc_wrapper": True}
 
+_INTERNAL = {**_SERIAL, "no_cpython_wrapper": True}
 
 _steps: list[Any] = []  # Numba's types refer to them only weakly
 
 
-def _register(function: Function, forceinline: bool) -> Function:
-    """Let compiled code call `function`, and leave it plain Python for everyone else.
+def _unit(function: Function, options: dict[str, Any]) -> Any:
+    cache = KernelCache(function)
+    UNITS[cache.name] = numba_internals.unit(function, options, cache)
+    return UNITS[cache.name]
 
-    `register_jitable` does the same, but compiles it again for each set of its callers' options.
+
+def inline(function: Function) -> Function:
+    """A step of a kernel that is merged into its callers, so that vectors stay in registers.
+
+    It stays plain Python for everyone else. `register_jitable` does the same, but compiles it
+    again for each set of its callers' options.
     """
-    options = {**_SERIAL, "no_cpython_wrapper": True, "forceinline": forceinline}
-    _steps.append(dispatcher(function, options))
+    _steps.append(numba_internals.step(function, {**_INTERNAL, "forceinline": True}))
     infer_global(function, types.Dispatcher(_steps[-1]))
     return function
 
 
-def inline(function: Function) -> Function:
-    """A step of a kernel that is merged into its callers, so that vectors stay in registers."""
-    return _register(function, forceinline=True)
-
-
 def routine(function: Function) -> Function:
-    """A loop that kernels call, and Python does not."""
-    return _register(function, forceinline=False)
+    """A loop that kernels call, and Python does not: compiled and cached once for them all."""
+    infer_global(function, types.Dispatcher(_unit(function, _INTERNAL)))
+    return function
 
 
 def kernel(function: Function) -> Function:
@@ -70,7 +73,7 @@ def _entry_point(function: Function, options: dict[str, Any]) -> Function:
 
         return cast(Function, as_quiet_as_compiled)
 
-    return cast(Function, dispatcher(function, {**options, "nogil": True}, KernelCache(function)))
+    return cast(Function, _unit(function, {**options, "nogil": True}))
 
 
 def c_function(function: Callable[..., int], signature: Any) -> Any:
@@ -83,17 +86,54 @@ def address_of(entry_point: Any, args: tuple) -> int:
     return compiled_address(entry_point, tuple(numba.typeof(arg) for arg in args))
 
 
+def _call_at(context: Any, builder: Any, address: Any, kinds: tuple, values: list) -> None:
+    convention = context.call_conv
+    function_type = convention.get_function_type(types.none, kinds)
+    function = builder.inttoptr(address, function_type.as_pointer())
+    convention.call_function(builder, function, types.none, kinds, values)
+
+
+_TASK_ARGUMENTS = (types.intp,) * 3  # the share, the number of shares, and the closure
+
+
 @intrinsic
-def call_at(typing: Any, address: Any, args: Any) -> Any:
-    """Call a kernel that returns nothing and cannot raise, given its `address_of`."""
+def as_task(typing: Any, address: Any, args: Any) -> Any:
+    """Bind all but the first two arguments of the kernel at `address`, which returns nothing.
+
+    The result is two addresses whatever the arguments are: of a function, and of a closure that
+    lives as long as the caller does.
+    """
+    closure_type = types.Tuple([types.intp, args])
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, none = context.call_conv, types.none
-        function_type = convention.get_function_type(none, args.types)
-        function = builder.inttoptr(values[0], function_type.as_pointer())
-        convention.call_function(
-            builder, function, none, args.types, cgutils.unpack_tuple(builder, values[1])
+        convention = context.call_conv
+        closure = cgutils.alloca_once_value(
+            builder, context.make_tuple(builder, closure_type, values)
         )
+        function_type = convention.get_function_type(types.none, _TASK_ARGUMENTS)
+        name = builder.module.get_unique_name("task")
+        function = cgutils.get_or_insert_function(builder.module, function_type, name)
+        function.linkage = "internal"
+
+        inner = type(builder)(function.append_basic_block())
+        *share, bound = convention.get_arguments(function)
+        target, rest = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(bound, closure.type)))
+        kinds = (types.intp, types.intp, *args.types)
+        _call_at(context, inner, target, kinds, share + cgutils.unpack_tuple(inner, rest))
+        convention.return_native_none(inner)
+
+        addresses = [builder.ptrtoint(each, cgutils.intp_t) for each in (function, closure)]
+        return context.make_tuple(builder, signature.return_type, addresses)
+
+    return types.UniTuple(types.intp, 2)(types.intp, args), emit
+
+
+@intrinsic
+def run_task(typing: Any, function: Any, share: Any, n_shares: Any, closure: Any) -> Any:
+    """Run one share of what `as_task` made."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _call_at(context, builder, values[0], _TASK_ARGUMENTS, values[1:])
         return context.get_dummy_value()
 
-    return types.none(address, args), emit
+    return types.none(types.intp, *_TASK_ARGUMENTS), emit

@@ -1,43 +1,184 @@
-"""All that is taken from outside Numba's public interface, each with its reason.
+"""All that is taken from outside Numba's public interface.
 
 Nothing else imports `numba.core` and its kin, or touches a private attribute of Numba's objects.
-Each name has a test of its own, so that a Numba which moves one shows which.
+`NEEDED` lists every such name with its reason, and is checked at import.
+
+Numba optimises and assembles each function with a copy of all that it calls, so code that lies five
+calls deep is compiled five times. Here it is compiled once. A *step* stays as LLVM's input until
+it is merged into a *unit*, and a unit is called through its symbol, by users' functions too.
 """
 
+import importlib
 import pickle
+import pkgutil
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
 from numba import types
-from numba._dispatcher import compute_fingerprint  # a key for arguments' types, in 100 ns
-from numba.core import cgutils, codegen, serialize  # cgutils: idioms for emitting LLVM
-from numba.core.caching import NullCache  # the interface that a dispatcher expects of a cache
+
+from .processor import portable
+from .progress import compiling
+
+# For each module or class, the names that are used, overridden or set.
+NEEDED = {
+    "_dispatcher": "compute_fingerprint",  # a key for arguments' types, in 100 ns
+    "core": "cgutils",  # idioms for emitting LLVM
+    "core.caching": "NullCache",  # the interface that a dispatcher expects of a cache
+    "core.ccallback:CFunc": "_cache",
+    "core.codegen": "get_host_cpu_features ll",  # `ll` is LLVM, as Numba has set it up
+    "core.codegen:ll.ffi.lib": "_lock",
+    "core.codegen:JITCPUCodegen": (  # to choose the processor that is compiled for
+        "_engine _get_host_cpu_features _get_host_cpu_name _library_class _tm set_env"
+    ),
+    "core.codegen:JITCodeLibrary": (  # to choose what is optimised, assembled and linked
+        "_final_module _finalize_final_module _get_module_for_linking"
+        " _ensure_finalized _finalized _optimize_final_module _optimize_functions"
+    ),
+    "core.compiler:CompileResult": "_rebuild _reduce",  # machine code as bytes, and back
+    "core.compiler:Compiler": "compile_extra state",
+    "core.compiler_lock": "global_compiler_lock",
+    "core.cpu:CPUContext": "_internal_codegen create_module declare_env_global subtarget",
+    "core.cgutils:_StructProxy": "_getvalue",
+    "core.environment:Environment": "_memo consts env_name",  # travels with cached callers
+    "core.errors": "TypingError",  # how an overload refuses its arguments
+    "core.registry:CPUDispatcher": "_cache add_overload get_call_template",
+    "core.runtime.nrt:rtsys": "initialize",
+    "core.serialize": "dumps",
+    "core.typing.templates": "AbstractTemplate infer_global",  # to type plain functions
+    "misc.appdirs": "AppDirs",
+    "np.numpy_support": "as_dtype",  # the inverse of `numba.from_dtype`
+}
+
+
+def require(owner: str, name: str) -> None:
+    """Fail clearly if Numba has moved a name. A method that we override would fail silently."""
+    module, _, inner = owner.partition(":")
+    try:
+        found = pkgutil.resolve_name(f"numba.{module}:{inner}")
+    except (ImportError, AttributeError):
+        found = None
+    # An instance's attributes are looked for in the methods that set them.
+    methods = (getattr(found, method, None) for method in ("__init__", "_init", "init"))
+    setters = (getattr(method, "__wrapped__", method) for method in methods)
+    bases = (base.__init__ for base in getattr(found, "__mro__", ()))
+    code = (setter.__code__ for setter in (*setters, *bases) if hasattr(setter, "__code__"))
+    if not hasattr(found, name) and not any(name in each.co_names for each in code):
+        raise ImportError(
+            f"fastsoftmax needs numba.{owner.replace(':', '.')}.{name}, which Numba "
+            f"{numba.__version__} does not have. Upgrade fastsoftmax, or install an earlier Numba."
+        )
+
+
+for _owner, _names in NEEDED.items():
+    for _name in _names.split():
+        require(_owner, _name)
+
+from numba._dispatcher import compute_fingerprint
+from numba.core import cgutils, codegen, serialize
+from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
-from numba.core.compiler import CompileResult
-from numba.core.errors import TypingError  # how an overload refuses its arguments
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import Environment
+from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
-from numba.core.typing.templates import AbstractTemplate, infer_global  # to type plain functions
+from numba.core.runtime.nrt import rtsys
+from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.misc.appdirs import AppDirs
-from numba.np.numpy_support import as_dtype  # the inverse of `numba.from_dtype`
+from numba.np.numpy_support import as_dtype
 
 __all__ = [
     "AbstractTemplate",
     "NullCache",
     "TypingError",
     "as_dtype",
-    "c_function",
     "cgutils",
-    "compiled_address",
     "compute_fingerprint",
-    "cpu_features",
-    "dispatcher",
-    "dump_compiled",
+    "global_compiler_lock",
     "infer_global",
-    "llvm_value",
-    "load_compiled",
-    "user_cache_folder",
 ]
+
+llvm_lock = codegen.ll.ffi.lib._lock
+_chosen = numba.config.CPU_FEATURES
+TARGET = portable(
+    codegen.ll.get_process_triple(),
+    numba.config.CPU_NAME or codegen.ll.get_host_cpu_name(),
+    codegen.get_host_cpu_features() if _chosen is None else _chosen,
+)
+
+
+class _Step(codegen.JITCodeLibrary):
+    """A function that has no machine code of its own."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _Unit(codegen.JITCodeLibrary):
+    """A function that is optimised and assembled once, and whose callers get only `stub`."""
+
+    stub: Any = None
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        options = codegen.ll.create_pipeline_tuning_options(int(numba.config.OPT))
+        options.slp_vectorization = False  # as in Numba
+        builder = codegen.ll.create_pass_builder(self.codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+    def _get_module_for_linking(self) -> Any:
+        return codegen.ll.parse_assembly("") if self.stub is None else self.stub
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return int(self.codegen._engine.get_function_address(name))
+
+
+class _Codegen(codegen.JITCPUCodegen):
+    _library_class = _Unit
+
+    def _get_host_cpu_name(self) -> str:
+        return TARGET.name
+
+    def _get_host_cpu_features(self) -> str:
+        return TARGET.features
+
+    def set_env(self, name: str, environment: Environment) -> None:
+        if self._engine.get_global_value_address(name):  # a step has nowhere to keep one
+            super().set_env(name, environment)
+
+
+@cache
+def _codegen() -> _Codegen:
+    return _Codegen("fastsoftmax")
+
+
+class _UnitCompiler(Compiler):
+    library_class: type = _Unit
+
+    def compile_extra(self, function: Callable) -> CompileResult:
+        self.state.library = self.library_class(_codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        with compiling():
+            return super().compile_extra(function)
+
+
+class _StepCompiler(_UnitCompiler):
+    library_class = _Step
 
 
 def _widened(kind: Any) -> Any:
@@ -47,15 +188,42 @@ def _widened(kind: Any) -> Any:
 
 
 class _Dispatcher(CPUDispatcher):
+    """Is not compiled again for each constant argument."""
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(_widened, args)), kws)
 
 
-def dispatcher(function: Callable, options: dict[str, Any], cache: NullCache | None = None) -> Any:
-    """What `@njit` makes, but with our cache, and not compiled again for each constant argument."""
-    result = _Dispatcher(function, targetoptions={**options, "nopython": True})
-    if cache is not None:
-        result._cache = cache
+class _UnitDispatcher(_Dispatcher):
+    def add_overload(self, compiled: CompileResult) -> None:
+        """Write the stub. All that it holds is a link, in the form of an environment.
+
+        When Numba caches a function, it pickles the environments of all that was linked into it,
+        however indirectly. So the link is followed before any cached caller is loaded.
+        """
+        super().add_overload(compiled)
+        symbol = compiled.fndesc.llvm_func_name
+        link = self._cache.link(tuple(compiled.signature.args), symbol)
+        define_symbol(symbol, compiled.library.get_pointer_to_function(symbol))
+        environment = Environment(vars(importlib.import_module(__name__)))
+        environment.env_name = f"_ZN08NumbaEnv{symbol}{link.source}"
+        environment.consts.append(link)
+        environment = Environment._memo.setdefault(environment.env_name, environment)
+        stub = self.targetctx.create_module(symbol)
+        self.targetctx.declare_env_global(stub, environment.env_name)
+        compiled.library.stub = codegen.ll.parse_assembly(str(stub))
+        compiled.library.environment = environment  # `_memo` holds it only weakly
+
+
+def step(function: Callable, options: dict[str, Any]) -> Any:
+    """A dispatcher whose code is copied into its callers."""
+    return _Dispatcher(function, {}, {**options, "nopython": True}, _StepCompiler)
+
+
+def unit(function: Callable, options: dict[str, Any], cache: NullCache) -> Any:
+    """What `@njit` makes, but with our cache, and called through its symbol."""
+    result = _UnitDispatcher(function, {}, {**options, "nopython": True}, _UnitCompiler)
+    result._cache = cache
     return result
 
 
@@ -63,37 +231,40 @@ def c_function(
     function: Callable, signature: Any, options: dict[str, Any], cache: NullCache
 ) -> Any:
     """What `@cfunc` makes, but with our cache."""
-    result = CFunc(function, (signature.args, signature.return_type), {}, dict(options))
+    call = signature.args, signature.return_type
+    result = CFunc(function, call, {}, dict(options), _UnitCompiler)
     result._cache = cache
     result.compile()
     return result
 
 
-def compiled_address(entry_point: Any, signature: tuple) -> int:
-    """Where a dispatcher's machine code is, so that other code can call it without linking it."""
-    entry_point.compile(signature)
-    compiled = entry_point.overloads[signature]
-    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+def compiled_address(dispatcher: Any, signature: tuple) -> int:
+    """Where a unit's machine code is."""
+    with global_compiler_lock:
+        dispatcher.compile(signature)
+        compiled = dispatcher.overloads[signature]
+        return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def define_symbol(name: str, address: int) -> None:
+    """For all code that this process compiles or loads from now on."""
+    codegen.ll.add_symbol(name, address)
 
 
 def dump_compiled(compiled: CompileResult) -> bytes:
     """Machine code and its metadata, as Numba's own cache stores them."""
-    return bytes(serialize.dumps(compiled._reduce()))
+    return bytes(serialize.dumps(compiled._replace(type_annotation="")._reduce()))
 
 
 def load_compiled(context: Any, content: bytes) -> CompileResult:
-    return CompileResult._rebuild(context, *pickle.loads(content))
+    rtsys.initialize(context)  # all that loading needs of `context.refresh()`, which takes 0.3 s
+    ours = context.subtarget(_internal_codegen=_codegen())
+    return CompileResult._rebuild(ours, *pickle.loads(content))
 
 
 def llvm_value(structure: Any) -> Any:
     """The LLVM value of a structure whose fields were set one by one."""
     return structure._getvalue()
-
-
-def cpu_features() -> str:
-    """The choice that Numba's code generator makes, without the cost of creating one."""
-    chosen = numba.config.CPU_FEATURES
-    return str(codegen.get_host_cpu_features() if chosen is None else chosen)
 
 
 def user_cache_folder() -> str:

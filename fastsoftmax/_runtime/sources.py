@@ -29,20 +29,20 @@ def _read(folder: Traversable, package: str) -> Iterator[tuple[str, bytes]]:
             yield from _read(entry, f"{package}.{entry.name}")
 
 
-_SOURCES = dict(sorted(_read(importlib.resources.files(PACKAGE), PACKAGE)))
+SOURCES = dict(sorted(_read(importlib.resources.files(PACKAGE), PACKAGE)))
 
 
 @functools.cache
 def _imported_by(module: str) -> set[str]:
     try:
-        statements = _RELATIVE_IMPORT.findall(_SOURCES[module].decode())
+        statements = _RELATIVE_IMPORT.findall(SOURCES[module].decode())
     except UnicodeDecodeError:  # bytecode
-        return set(_SOURCES)
+        return set(SOURCES)
     found = set()
     for source, members in statements:
         source = importlib.util.resolve_name(source, module.rpartition(".")[0])
         found |= {source, *(f"{source}.{member}" for member in re.findall(r"\w+", members))}
-    return found & _SOURCES.keys()
+    return found & SOURCES.keys()
 
 
 @functools.cache
@@ -52,4 +52,4 @@ def source_digest(module: str) -> str:
     while new:
         needed |= new
         new = {name for importer in new for name in _imported_by(importer)} - needed
-    return digest(b"".join(_SOURCES[name] for name in sorted(needed)))
+    return digest(b"".join(SOURCES[name] for name in sorted(needed)))

@@ -12,8 +12,8 @@ from typing import Any
 import numba
 from numba import prange
 
-from .jit import address_of, call_at, inline, kernel, parallel_kernel
-from .numba_internals import compute_fingerprint
+from .jit import address_of, as_task, inline, kernel, parallel_kernel, run_task
+from .numba_internals import compute_fingerprint, global_compiler_lock, llvm_lock
 
 # Work is counted in exponentials. A launch costs microseconds when the pool is awake and hundreds
 # after it has slept, so a thread is worth having for about this many.
@@ -36,9 +36,16 @@ class _Process:
         self.pool_lock = threading.Lock()
         self.forked = forked
         self.inherited_pool = forked and _pool_started()
+        self._may_use_threads: bool | None = None
 
-    @functools.cached_property
+    @property
     def may_use_threads(self) -> bool:
+        if self._may_use_threads is None:
+            with global_compiler_lock:  # so that no fork comes in the middle
+                self._may_use_threads = self._start_pool()
+        return self._may_use_threads
+
+    def _start_pool(self) -> bool:
         """Start the pool, unless this is a forked child, where GNU OpenMP would die or hang."""
         from threadpoolctl import ThreadpoolController
 
@@ -65,6 +72,12 @@ _process = _Process(
 )
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+    # A fork waits for another thread's compile, or the child would wait for it for ever.
+    for _lock in llvm_lock, global_compiler_lock:  # they are taken in the reverse order
+        _release = functools.partial(_lock.__exit__, None, None, None)
+        os.register_at_fork(
+            before=_lock.__enter__, after_in_parent=_release, after_in_child=_release
+        )
 
 _serial_only = ContextVar("serial_only", default=False)
 _always_launch = ContextVar("always_launch", default=False)
@@ -109,18 +122,23 @@ def share_of(count: int, share: int, n_shares: int) -> tuple[int, int]:
 
 
 @parallel_kernel
-def _run_shares(address: int, n_shares: int, args: tuple) -> None:
-    boxed = [args]  # `prange` cannot hand nested tuples to its threads, but can hand them a list
+def _run_shares(function: int, closure: int, n_shares: int) -> None:
     for share in prange(n_shares):
-        call_at(address, (numba.intp(share), n_shares) + boxed[0])
+        run_task(function, share, n_shares, closure)
+
+
+@kernel
+def _launch(address: int, n_shares: int, args: tuple) -> None:
+    function, closure = as_task(address, args)
+    _run_shares(function, closure, n_shares)
 
 
 class Threaded:
     """Decorates a kernel `function(share, n_shares, *args)`, and is called as `(n_shares, *args)`.
 
     The shares run under `@njit(parallel=True)` when the pool is free, else one after another.
-    Both run the same machine code: the parallel loop calls it by address, because Numba would
-    otherwise optimise and assemble the whole kernel four more times.
+    Both run the same machine code: the parallel loop calls it by address, so one compiled loop
+    serves every kernel.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -137,7 +155,7 @@ class Threaded:
         process, wanted = _process, n_shares > 1 or _always_launch.get()
         if wanted and process.may_use_threads and process.pool_lock.acquire(blocking=False):
             try:
-                _run_shares(self._address(args), n_shares, args)
+                _launch(self._address(args), n_shares, args)
             finally:
                 process.pool_lock.release()
         else:

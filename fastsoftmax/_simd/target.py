@@ -1,16 +1,11 @@
-"""The vector registers of the CPU that Numba compiles for."""
+"""The vector registers of the CPU that kernels are compiled for."""
 
-import platform
+from .._runtime.numba_internals import TARGET
 
-from .._runtime.numba_internals import cpu_features
-
-FEATURES = cpu_features()
+FEATURES, REGISTERS = TARGET.features, TARGET.registers
 _enabled = set(FEATURES.split(","))
 
 REGISTER_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
-# Every 64-bit ARM has 32 registers, but macOS reports no features at all.
-_is_arm = "+neon" in _enabled or platform.machine().lower() in ("aarch64", "arm64")
-REGISTERS = 32 if _is_arm or "+avx512f" in _enabled else 16
 CACHE_LINE = 64
 BYTES_IN_FLIGHT = 4096  # what one core can stream in the time that a load from memory takes
 # A vector is two registers. Each step of a formula then gives the CPU two independent chains, and

@@ -1,0 +1,26 @@
+"""Which processor to compile for: an instruction set, so that a cache serves every model of it."""
+
+from typing import NamedTuple
+
+# The extensions that kernels gain from. Those that they imply need no mention.
+X86_FEATURES = "+sse4.1 +avx +avx2 +fma +f16c +bmi2 +avx512f +avx512bw +avx512dq +avx512vl"
+
+
+class Target(NamedTuple):
+    """All that machine code depends on. The first three are in LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str
+    registers: int
+
+
+def portable(triple: str, name: str, features: str) -> Target:
+    """The family of the processor that has this name and these features."""
+    if triple.startswith(("aarch64", "arm64")):  # macOS reports no features there
+        return Target(triple, "generic", "+neon", 32)
+    present = features.split(",")
+    registers = 32 if "+avx512f" in present or "+neon" in present else 16  # tests feign +neon
+    if triple.startswith("x86_64"):
+        name, features = "x86-64", ",".join(f for f in X86_FEATURES.split() if f in present)
+    return Target(triple, name, features, registers)
