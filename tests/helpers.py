@@ -32,6 +32,14 @@ def run_code(code, **options):
     return python("-c", textwrap.dedent(code), **options)
 
 
+def assembly(function):
+    """Of a kernel or routine that has been called. It is compiled again, as the cache has none."""
+    from fastsoftmax._runtime.cache import UNITS
+
+    unit = UNITS[f"{function.__module__}.{function.__qualname__}"]
+    return unit._compiler.compile(unit.signatures[-1], None).library.get_asm_str()
+
+
 def peak_bytes(function):
     """The most memory that a warm call allocates."""
     function()

@@ -9,6 +9,7 @@ it is merged into a *unit*, and a unit is called through its symbol, by users' f
 """
 
 import importlib
+import inspect
 import pickle
 import pkgutil
 from collections.abc import Callable
@@ -60,11 +61,13 @@ def require(owner: str, name: str) -> None:
     except (ImportError, AttributeError):
         found = None
     # An instance's attributes are looked for in the methods that set them.
-    methods = (getattr(found, method, None) for method in ("__init__", "_init", "init"))
-    setters = (getattr(method, "__wrapped__", method) for method in methods)
-    bases = (base.__init__ for base in getattr(found, "__mro__", ()))
-    code = (setter.__code__ for setter in (*setters, *bases) if hasattr(setter, "__code__"))
-    if not hasattr(found, name) and not any(name in each.co_names for each in code):
+    setters = (
+        inspect.unwrap(getattr(base, method))
+        for base in getattr(found, "__mro__", ())
+        for method in ("__init__", "_init", "init")
+        if inspect.isfunction(getattr(base, method, None))
+    )
+    if not hasattr(found, name) and not any(name in each.__code__.co_names for each in setters):
         raise ImportError(
             f"fastsoftmax needs numba.{owner.replace(':', '.')}.{name}, which Numba "
             f"{numba.__version__} does not have. Upgrade fastsoftmax, or install an earlier Numba."

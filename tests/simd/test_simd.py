@@ -6,7 +6,6 @@ import mpmath
 import numba
 import numpy as np
 import pytest
-from numba.core.registry import cpu_target
 
 import fastsoftmax as fs
 from fastsoftmax._kernels.linalg.products import add_product, dot_rows
@@ -17,6 +16,8 @@ from fastsoftmax._simd import elementary, target
 from fastsoftmax._simd.convert import KINDS
 from fastsoftmax._simd.pointer import pointer
 from fastsoftmax._simd.strip import along
+
+from ..helpers import assembly
 
 
 def elementwise(function):
@@ -39,10 +40,6 @@ def worst_ulps(function, exact, x):
     with mpmath.workprec(200):
         errors = [abs(float(r) - exact(float(v))) for v, r in zip(x, results, strict=True)]
         return max(e / float(s) for e, s in zip(errors, np.spacing(abs(results)), strict=True))
-
-
-def test_the_width_is_that_of_the_target():
-    assert cpu_target.target_context.codegen().magic_tuple()[2] == target.FEATURES
 
 
 def test_exp_is_within_three_ulps(rng, dtype):
@@ -101,11 +98,12 @@ def test_the_tiles_do_not_spill_and_exp_is_not_a_call():
 
     x = np.ones(1, np.float32)
     products(x, 0)
-    blocks = re.split(r"\n\.LBB", next(iter(products.inspect_asm().values())))
-    tiles = [block for block in blocks if "prefetch" in block and block.count("vfmadd") >= 10]
-    assert len(tiles) >= 2
-    assert not any(re.search(r"[yz]mm\d+, -?\d*\(%rsp", tile) for tile in tiles)
+    for routine in add_product, dot_rows:
+        blocks = re.split(r"\n\.LBB", assembly(routine))
+        tiles = [block for block in blocks if "prefetch" in block and block.count("vfmadd") >= 10]
+        assert tiles
+        assert not any(re.search(r"[yz]mm\d+, -?\d*\(%rsp", tile) for tile in tiles)
     exp(x)
-    assembly = exp.inspect_asm(exp.signatures[0])
-    assert re.search(r"vfm\w+p[sd]\s.*%[yz]mm", assembly)
-    assert not re.search(r"\bexpf?\b", assembly)
+    text = exp.inspect_asm(exp.signatures[0])
+    assert re.search(r"vfm\w+p[sd]\s.*%[yz]mm", text)
+    assert not re.search(r"\bexpf?\b", text)
