@@ -9,12 +9,12 @@ from numba.extending import overload, register_jitable
 
 from ._arguments.dtypes import gradient_dtype
 from ._functions import cross_entropy, softmax
+from ._kernels.formulas.outcomes import Outcomes
 from ._kernels.formulas.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from ._kernels.memory.blocks import ABSENT, Matrix, flipped, matrix
 from ._kernels.reductions import embedded
 from ._kernels.reductions.embedded import keep_alive, may_overlap, mean_cross_entropy, total_weight
 from ._kernels.regression.one_call import mean_loss_grad
-from ._kernels.regression.samples import Outcomes
 from ._regression.loss_grad import LossGrad, loss_grad
 from ._runtime.jit import OPTIONS
 from ._runtime.numba_internals import TypingError, as_dtype

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numba import types
 
+from ._kernels.formulas.outcomes import Outcomes
 from ._kernels.formulas.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from ._kernels.memory.blocks import ABSENT, Matrix
 from ._kernels.reductions import embedded
@@ -18,7 +19,6 @@ from ._kernels.reductions.embedded import (
     total_weight,
 )
 from ._kernels.regression.one_call import mean_loss_grad
-from ._kernels.regression.samples import Outcomes
 from ._runtime.jit import c_function, inline
 from ._simd.convert import SIZE_BITS, kind_of
 from ._simd.pointer import to_address

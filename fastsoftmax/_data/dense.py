@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from .._arguments import checks as check
 from .._kernels import block_sizes
+from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import aligned_zeros, corner, matrix
 from .._kernels.regression import dense
-from .._kernels.regression.samples import Outcomes, Sizes, Task
+from .._kernels.regression.samples import Sizes, Task
 from .._runtime.threads import count_shares
 from .._simd.pointer import data_address
 from .design import Design, Linear, Sums

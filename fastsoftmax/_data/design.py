@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import aligned_empty
-from .._kernels.regression.samples import Outcomes, Task
+from .._kernels.regression.samples import Task
 
 
 class Linear(NamedTuple):

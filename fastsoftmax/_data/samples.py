@@ -9,8 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import ABSENT, matrix
-from .._kernels.regression.samples import Outcomes
 from .design import Design
 
 Arguments = ParamSpec("Arguments")

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from .._arguments import checks as check
 from .._arguments.dtypes import result_dtype, working_scalar
 from .._arguments.out import deliver, destination
+from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import ABSENT, matrix
 from .._kernels.reductions.embedded import mean_cross_entropy
 from .._kernels.reductions.losses import Options
-from .._kernels.regression.samples import Outcomes
 from .plan import is_few_rows, reduce_losses
 
 

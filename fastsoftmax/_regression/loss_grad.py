@@ -16,10 +16,11 @@ from .._data.samples import AnySamples, Samples
 from .._data.storage import read_samples
 from .._data.sums import accumulate, check_finite
 from .._kernels import block_sizes
+from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import ABSENT, matrix
 from .._kernels.reductions.embedded import total_weight
 from .._kernels.regression import one_call
-from .._kernels.regression.samples import Outcomes, Task
+from .._kernels.regression.samples import Task
 from .._simd.convert import KINDS
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import fastsoftmax as fs
+from fastsoftmax._kernels.formulas.outcomes import Outcomes
 from fastsoftmax._kernels.linalg.products import add_product, dot_rows
 from fastsoftmax._kernels.memory.blocks import ABSENT, matrix
 from fastsoftmax._kernels.reductions.embedded import BAD_LABEL, total_weight
-from fastsoftmax._kernels.regression.samples import Outcomes
 from fastsoftmax._simd import elementary, target
 from fastsoftmax._simd.convert import KINDS
 from fastsoftmax._simd.pointer import pointer

@@ -15,9 +15,9 @@ from ..._simd.pointer import pointer_at, stack
 from ..._simd.strip import Strip, along, moved, scattered
 from ..._simd.vector import first_lane, load, maximum, splat, store
 from ..formulas.cross_entropy import cross_entropy, label_along
+from ..formulas.outcomes import Outcomes
 from ..formulas.softmax import LOGSUMEXP, find_max
 from ..memory.blocks import Matrix, direct_rows, entry, flipped, is_direct
-from ..regression.samples import Outcomes
 from . import streaming
 from .rows import along_columns, along_rows, each_row
 from .streaming import STATISTICS_SIZE  # by name, because a module attribute is not a literal

@@ -26,9 +26,10 @@ from ..._simd.target import CACHE_LINE, REGISTER_BYTES
 from ..._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
 from ..._simd.vector import first_lane, fma, splat, sum_lanes
 from ..block_sizes import SAMPLE_BLOCK, SPARSE_PREFETCH
+from ..formulas.outcomes import Outcomes
 from ..linalg.products import clear
 from ..memory.blocks import Matrix, Rows, aligned, entry, padded, rows_from, transpose
-from .samples import Outcomes, Sizes, Task, has_direction, predictions, residuals
+from .samples import Sizes, Task, has_direction, predictions, residuals
 
 LARGEST = finfo(float64).max  # squares are kept finite, to vanish in a row of zero weight
 

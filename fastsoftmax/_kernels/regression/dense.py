@@ -21,9 +21,10 @@ from ..block_sizes import (
     TILE_COLUMNS,
     TILE_ROWS,
 )
+from ..formulas.outcomes import Outcomes
 from ..linalg.products import add_multiple, add_product, clear, dot, dot_rows
 from ..memory.blocks import Matrix, Rows, corner, direct_rows, fetch, padded, rows_from, write_block
-from .samples import Outcomes, Sizes, Task, has_direction, predictions, residuals
+from .samples import Sizes, Task, has_direction, predictions, residuals
 
 # Squares are kept finite, so that they vanish in a row of zero weight.
 LARGEST_32, LARGEST_64 = finfo(float32).max, finfo(float64).max

@@ -16,6 +16,7 @@ from ..._simd.pointer import lanes, pointer, to_address
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE
 from ..block_sizes import BLOCK_ELEMENTS
+from ..formulas.outcomes import Outcomes
 from ..linalg.products import add_multiple, add_product, clear, dot
 from ..memory.blocks import (
     ABSENT,
@@ -30,7 +31,7 @@ from ..memory.blocks import (
 )
 from ..reductions.embedded import keep_alive, scaled, sum_losses
 from . import dense
-from .samples import Outcomes, Task
+from .samples import Task
 
 accumulate = dense.accumulate.serial
 

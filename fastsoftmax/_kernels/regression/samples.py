@@ -26,6 +26,7 @@ from ..._simd.vector import (
 )
 from ..block_sizes import LARGEST_SAMPLE_BLOCK
 from ..formulas.cross_entropy import cross_entropy, sum_targets
+from ..formulas.outcomes import Outcomes
 from ..formulas.softmax import find_max, log_softmax, softmax
 from ..linalg.products import add_multiple
 from ..memory.blocks import Matrix, Rows, corner, fetch, flipped, read_block, rows_from, write_block
@@ -56,15 +57,6 @@ class Sizes(NamedTuple):
     n_features: int
     n_classes: int
     block: int  # samples at a time: a multiple of the vector width
-
-
-class Outcomes(NamedTuple):
-    """What is known of the samples besides `X`. Labels and weights are single rows."""
-
-    labels: Matrix
-    soft_targets: Matrix
-    weights: Matrix
-    scale: float  # of every weight
 
 
 @inline
