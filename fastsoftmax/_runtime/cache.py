@@ -34,6 +34,14 @@ def _folders() -> Iterator[Path]:
     yield Path(user_cache_folder(), this_install)
 
 
+def _described(kind: Any) -> Any:
+    """Numba's name for a named tuple leaves out its module and its fields."""
+    if not isinstance(kind, tuple | numba.types.BaseTuple):
+        return str(kind)
+    named = getattr(kind, "instance_class", None)
+    return named, getattr(named, "_fields", ()), [_described(member) for member in kind]
+
+
 class Link(NamedTuple):
     """What a cached caller keeps of a kernel that it calls. Unpickling it loads that kernel."""
 
@@ -75,7 +83,7 @@ class KernelCache(NullCache):
     def _file_name(self, signature: Any) -> str:
         versions = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), numba.__version__
         options = numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.DEBUGINFO_DEFAULT
-        build = repr((str(signature), numba_internals.TARGET, versions, options))
+        build = repr((_described(signature), numba_internals.TARGET, versions, options))
         return f"{self.name}-{digest(build.encode())}-{source_digest(self.module)}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -8,11 +8,14 @@ calls deep is compiled five times. Here it is compiled once. A *step* stays as L
 it is merged into a *unit*, and a unit is called through its symbol, by users' functions too.
 """
 
+import contextlib
+import copy
+import gc
 import importlib
 import inspect
 import pickle
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -38,7 +41,8 @@ NEEDED = {
         " _ensure_finalized _finalized _optimize_final_module _optimize_functions"
     ),
     "core.compiler:CompileResult": "_rebuild _reduce",  # machine code as bytes, and back
-    "core.compiler:Compiler": "compile_extra state",
+    "core.compiler:Compiler": "compile_extra define_pipelines state",
+    "core.compiler_machinery:PassManager": "finalize passes",  # to leave passes out
     "core.compiler_lock": "global_compiler_lock",
     "core.cpu:CPUContext": "_internal_codegen create_module declare_env_global subtarget",
     "core.cgutils:_StructProxy": "_getvalue",
@@ -47,6 +51,7 @@ NEEDED = {
     "core.registry:CPUDispatcher": "_cache add_overload get_call_template",
     "core.runtime.nrt:rtsys": "initialize",
     "core.serialize": "dumps",
+    "core.typing.context:Context": "resolve_function_type",  # to remember its answers
     "core.typing.templates": "AbstractTemplate infer_global",  # to type plain functions
     "misc.appdirs": "AppDirs",
     "np.numpy_support": "as_dtype",  # the inverse of `numba.from_dtype`
@@ -170,13 +175,56 @@ def _codegen() -> _Codegen:
     return _Codegen("fastsoftmax")
 
 
+# Passes for what kernels do not contain: array expressions and closures.
+_IDLE_PASSES = {"NopythonRewrites", "InlineClosureLikes"}
+# These mark where each variable dies, which matters only to reference counts.
+_COUNTING_PASSES = {"IRLegalization", "AnnotateTypes"}
+
+
+def _remembering(context: Any) -> Any:
+    """A typing context that works out each call once. Numba's tries every overload of `+` anew.
+
+    It serves one function only: resolving an overload also selects its caller's `fastmath`.
+    """
+    resolved: dict[tuple, Any] = {}
+
+    def resolve(function: Any, args: Any, kws: Any) -> Any:
+        key = function, tuple(args), tuple(dict(kws).items())
+        if resolved.get(key) is None:
+            resolved[key] = context.resolve_function_type(function, args, kws)
+        return resolved[key]
+
+    result = copy.copy(context)
+    result.resolve_function_type = resolve
+    return result
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes millions of objects that live until it is done, and each sweep visits them."""
+    with contextlib.ExitStack() as afterwards:
+        if gc.isenabled():
+            afterwards.callback(gc.enable)
+            gc.disable()
+        yield
+
+
 class _UnitCompiler(Compiler):
     library_class: type = _Unit
+
+    def define_pipelines(self) -> list:
+        (pipeline,) = super().define_pipelines()
+        if not self.state.flags.nrt:
+            unwanted = _IDLE_PASSES | _COUNTING_PASSES
+            pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in unwanted]
+            pipeline.finalize()
+            self.state.typingctx = _remembering(self.state.typingctx)
+        return [pipeline]
 
     def compile_extra(self, function: Callable) -> CompileResult:
         self.state.library = self.library_class(_codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        with compiling():
+        with compiling(), _collector_paused():
             return super().compile_extra(function)
 
 
