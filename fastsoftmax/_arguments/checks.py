@@ -1,8 +1,10 @@
 """The checks on what callers pass. Each error names the argument, the value and where it is."""
 
+import inspect
 import math
 import numbers
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,10 +14,27 @@ from numpy.typing import NDArray
 from .._simd.convert import KINDS
 
 CHUNK_ELEMENTS = 1 << 20  # per-row temporaries outside the kernels are made this many at a time
+_ITEMS_SHOWN = 10
 
 
 class DataWarning(UserWarning):
     """Input was used as it was given, but is probably not what was meant."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning` at the caller's own line, however deep the check lies."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastsoftmax":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
+
+
+def brief(items: Any) -> str:
+    """A list for a message, cut short if it is long."""
+    shown = items[:_ITEMS_SHOWN]
+    more = len(items) - _ITEMS_SHOWN
+    listed = shown.tolist() if isinstance(shown, np.ndarray) else list(shown)
+    return str(listed) + f" and {more:,} more" * (more > 0)
 
 
 def is_dask(value: object) -> bool:
@@ -28,6 +47,15 @@ def is_dask(value: object) -> bool:
 
 def is_sparse(value: object) -> bool:
     return hasattr(type(value), "tocsr")
+
+
+def refuse_query(value: object, name: str) -> None:
+    """Two queries that run apart need not return their rows in the same order."""
+    if hasattr(type(value), "collect"):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, which has yet to run: call collect() on it, "
+            "once, and take every argument from that result"
+        )
 
 
 def as_array(value: Any, name: str) -> NDArray:
@@ -45,6 +73,10 @@ def as_array(value: Any, name: str) -> NDArray:
             f"{name} is a masked array, whose mask would be ignored: pass {name}.data, and leave "
             f"entries out with where=~{name}.mask or rows with a sample_weight of 0"
         )
+    refuse_query(value, name)
+    if hasattr(getattr(value, "type", None), "index_type"):
+        # Arrow's own conversion of a dictionary turns each null into one of its entries.
+        value = value.cast(value.type.value_type)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -145,6 +177,8 @@ def weight_array(
     if value is None:
         return None
     weights = real_array(value, name)
+    if weights.shape == (*shape, 1):
+        weights = weights[..., 0]
     check_non_negative(weights, name, first_row)
     if weights.ndim == 0:
         return np.broadcast_to(weights, shape)
@@ -220,36 +254,17 @@ def normalise_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes if ndim else ()
 
 
-def check_matrix(shape: tuple) -> None:
+def check_matrix(shape: tuple, X: object = None) -> None:
+    """`X`, as the caller gave it, decides how the advice is spelled."""
     if len(shape) != 2:
-        hint = ": use X[:, None] for one feature, or X[None] for one sample" * (len(shape) == 1)
+        array = "X" if X is None or isinstance(X, np.ndarray) else "np.asarray(X)"
+        feature, sample = f"{array}[:, None]", f"{array}[None]"
+        if is_sparse(X):
+            feature, sample = "X.reshape(-1, 1)", "X.reshape(1, -1)"
+        hint = f": use {feature} for one feature, or {sample} for one sample" * (len(shape) == 1)
         raise ValueError(f"X must be 2-D, samples by features, but has shape {shape}{hint}")
 
 
 def check_has_rows(n_samples: int) -> None:
     if n_samples == 0:
         raise ValueError("X has no rows: at least one sample is needed")
-
-
-def _index_array(array: NDArray) -> NDArray:
-    return np.ascontiguousarray(array, np.int32 if array.dtype == np.int32 else np.int64)
-
-
-def csr_structure(X: Any) -> tuple[NDArray, NDArray]:
-    """`indices` and `indptr`, as contiguous int32 or int64, once they are safe to follow."""
-    indices, indptr = _index_array(X.indices), _index_array(X.indptr)
-    n_rows, n_columns = X.shape
-    malformed = "that makes X a malformed CSR matrix: "
-    check_shape(indptr, (n_rows + 1,), "X.indptr", "or X is a malformed CSR matrix")
-    check_shape(X.data, (len(indices),), "X.data", "like X.indices, or X is a malformed CSR matrix")
-    rule = f"{malformed}indptr must rise from 0 to at most {len(indices)}"
-    out_of_order = np.r_[indptr[0] != 0, indptr[1:] < indptr[:-1]] | (indptr > len(indices))
-    if out_of_order.any():
-        raise ValueError(
-            f"X.indptr[{out_of_order.argmax()}] is {indptr[out_of_order.argmax()]}, but {rule}"
-        )
-    used = indices[: indptr[-1]]
-    if used.size and not 0 <= used.min() <= used.max() < n_columns:
-        rule = f"{malformed}indices must be from 0 to {n_columns - 1}"
-        refuse_any(used, lambda part: (part < 0) | (part >= n_columns), "X.indices", rule)
-    return indices, indptr

@@ -2,117 +2,70 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
-from .dask_blocks import Features, aligned, persist_on_cluster, task, tree_reduce
-from .labels import encode, find_classes
-from .reading import as_design, as_samples, count_classes
+from .dask_blocks import task, tree_reduce
 from .samples import Samples
 
-Outcome = tuple[NDArray, NDArray | None]  # a block's validated y and weights
+Step = tuple[Callable[..., Samples], int, tuple]  # the arguments of `mapped`
 
 
 class Distributed:
-    """`AnySamples` on Dask."""
+    """`AnySamples` on Dask. Each of its `blocks` computes to `Samples`."""
 
-    def __init__(
-        self,
-        features: Features,
-        ys: list[Any],
-        sample_weight: Any,
-        n_classes: int,
-        classes: NDArray | None,
-    ) -> None:
-        self.features, self.shape, self.n_classes = features, features.shape, n_classes
-        weights = aligned(sample_weight, "sample_weight", features.starts)
-        validate = task(_validate, n_classes, classes)
-        self.outcomes = persist_on_cluster(
-            list(map(validate, features.blocks, ys, weights, features.starts))
-        )
-        self.dtype, self.is_sparse = self.reduce(_describe, _merge_descriptions)
-
-    @classmethod
-    def checked(cls, X: Any, y: Any, sample_weight: Any, n_classes: int | None) -> "Distributed":
-        """For labels in `0..K-1`, or targets."""
-        features = Features(X)
-        ys = aligned(y, "y", features.starts)
-        n_classes = n_classes or tree_reduce(list(map(task(count_classes), ys)), _largest)
-        return cls(features, ys, sample_weight, n_classes, None)
-
-    @classmethod
-    def labelled(
-        cls, X: Any, y: Any, sample_weight: Any, classes: NDArray | None
-    ) -> tuple["Distributed", NDArray, list[str] | None]:
-        """For labels of any kind."""
-        features = Features(X)
-        ys = aligned(y, "y", features.starts)
-        if classes is None:
-            classes = tree_reduce(list(map(task(find_classes), ys)), _union)
-        return cls(features, ys, sample_weight, len(classes), classes), classes, features.names
-
-    def _map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
-        lazy = task(_on_block, self.features.names, self.n_classes, function, args)
-        return list(map(lazy, self.features.blocks, self.outcomes, self.features.starts))
+    def __init__(self, blocks: list[Delayed], group_labels: NDArray | None) -> None:
+        self.blocks, self.group_labels = blocks, group_labels
+        self.steps: tuple[Step, ...] = ()
+        self.shape, self.dtype, self.is_sparse, self.n_classes, _ = self.reduce(_describe, _merge)
 
     def reduce(self, function: Callable[..., Any], combine: Callable[..., Any], *args: Any) -> Any:
-        return tree_reduce(self._map(function, *args), combine)
+        on_block = task(_on_block, self.steps, function, args)
+        return tree_reduce(list(map(on_block, self.blocks)), combine)
 
     def mapped(self, function: Callable[..., Samples], n_classes: int, *args: Any) -> "Distributed":
         result = copy.copy(self)
-        result.outcomes = persist_on_cluster(self._map(_outcome_of, function, *args))
-        result.n_classes = n_classes
+        result.steps, result.n_classes = (*self.steps, (function, n_classes, args)), n_classes
         return result
 
 
-# What runs on a block.
-
-
-def _validate(
-    n_classes: int, classes: NDArray | None, X: Any, y: NDArray, weights: Any, first_row: int
-) -> Outcome:
-    y = check.real_array(y, "y") if classes is None else encode(y, classes, first_row)
-    samples = as_samples(as_design(X, first_row), y, weights, n_classes)
-    return samples.y, samples.weights
-
-
 def _on_block(
-    names: list[str] | None,
-    n_classes: int,
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    X: Any,
-    outcome: Outcome,
-    first_row: int,
+    steps: Sequence[Step], function: Callable[..., Any], args: tuple, block: Samples
 ) -> Any:
-    design = as_design(X, first_row)
-    design.feature_names = names
-    return function(Samples(design, *outcome, n_classes), *args)
+    # A copy has workspaces of its own, which go when it does: a worker may hold many blocks.
+    block = replace(block, X=copy.copy(block.X))
+    for step, n_classes, step_args in steps:
+        block = block.mapped(step, n_classes, *step_args)
+    return function(block, *args)
 
 
-def _describe(samples: Samples) -> tuple[np.dtype, bool]:
-    return samples.dtype, samples.is_sparse
+class _Description(NamedTuple):
+    shape: tuple[int, int]
+    dtype: np.dtype
+    is_sparse: bool
+    n_classes: int
+    feature_names: list[str] | None
 
 
-def _outcome_of(samples: Samples, function: Callable[..., Samples], *args: Any) -> Outcome:
-    result = function(samples, *args)
-    return result.y, result.weights
+def _describe(block: Samples) -> _Description:
+    names = block.X.feature_names
+    return _Description(block.shape, block.dtype, block.is_sparse, block.n_classes, names)
 
 
-# How the blocks' results combine.
-
-
-def _largest(*parts: Any) -> Any:
-    return max(parts)
-
-
-def _union(*parts: NDArray) -> NDArray:
-    return find_classes(np.concatenate(parts))
-
-
-def _merge_descriptions(*parts: tuple[np.dtype, bool]) -> tuple[np.dtype, bool]:
-    dtypes, sparse = zip(*parts, strict=True)
-    return np.result_type(*dtypes), any(sparse)
+def _merge(*parts: _Description) -> _Description:
+    """What a collection declares of its blocks is only a promise, so they are compared."""
+    first = parts[0]
+    for part in parts:
+        if (part.shape[1], part.feature_names) != (first.shape[1], first.feature_names):
+            a, b = (check.brief(p.feature_names or range(p.shape[1])) for p in (first, part))
+            raise ValueError(f"the blocks of X differ: some have the columns {a}, and others {b}")
+    return first._replace(
+        shape=(sum(part.shape[0] for part in parts), first.shape[1]),
+        dtype=np.result_type(*(part.dtype for part in parts)),
+        is_sparse=any(part.is_sparse for part in parts),
+    )

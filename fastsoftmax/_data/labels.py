@@ -1,80 +1,166 @@
 """Labels of any kind, as sorted classes and integer codes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
-from .frames import is_missing
+from .frames import columns_of, frame_to_array, is_frame, is_missing
+
+_EXACT_INTEGERS = 2.0**53  # from here on, neighbouring integers share a float64
+_FEW_CLASSES = 30  # up to here, even a class for each row may be meant, as in a small example
 
 
-def as_outcomes(y: Any, first_row: int = 0) -> NDArray:
+def as_outcomes(y: Any, first_row: int = 0, name: str = "y") -> NDArray:
     """`y` as a vector of labels, none of them missing, or as a matrix of targets."""
     if y is None:
         raise TypeError("y is None, but labels or targets are needed")
-    array = check.as_array(y, "y")
-    if array.dtype.kind == "U" and isinstance(y, list | tuple):
-        array = np.array(y, dtype=object)  # NumPy would have made a label of NaN, as "nan"
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
+    array = _unchecked(y, first_row, name)
     if array.ndim == 2:
-        return check.real_array(array, "y")
+        return check.real_array(array, name)
+    return _checked(array, first_row, name, "labels or an (n, K) array of targets")
+
+
+def as_labels(value: Any, first_row: int, name: str) -> NDArray:
+    """A vector of labels, none of them missing."""
+    return _checked(_unchecked(value, first_row, name), first_row, name, "a label for each row")
+
+
+def _unchecked(value: Any, first_row: int, name: str) -> NDArray:
+    if is_frame(value):
+        columns = columns_of(value)
+        if len(columns) != 1:
+            return frame_to_array(value, first_row, name)
+        value = columns[0]
+    array = check.as_array(value, name)
+    if isinstance(value, list | tuple) and _may_have_merged(array):
+        array = np.array(value, dtype=object)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _may_have_merged(array: NDArray) -> bool:
+    """NumPy makes a list's items alike: NaN beside text becomes "nan", and big integers round."""
+    kind = array.dtype.kind
+    return kind in "US" or (kind == "f" and _EXACT_INTEGERS <= abs(array).max(initial=0) < np.inf)
+
+
+def _checked(array: NDArray, first_row: int, name: str, expected: str) -> NDArray:
     if array.ndim != 1:
-        raise ValueError(
-            f"y must be labels or an (n, K) array of targets, but has shape {array.shape}"
-        )
+        raise ValueError(f"{name} must be {expected}, but has shape {array.shape}")
     rule = "labels must be finite and not missing"
     if array.dtype.kind in "OT":
         array = array.astype(object)
-        check.refuse_any(array, np.vectorize(is_missing, [bool]), "y", rule, first_row)
-        return _narrowed(array)
+        if len(array) and isinstance(array[0], list | np.ndarray):
+            raise TypeError(
+                f"{name} must be {expected}, but {name}[{first_row}] is a sequence: "
+                f"if those are targets, pass np.stack({name})"
+            )
+        check.refuse_any(array, np.vectorize(is_missing, [bool]), name, rule, first_row)
+        return narrowed(array)
     if array.dtype.kind in "fcmM":
-        check.refuse_any(array, lambda part: ~np.isfinite(part), "y", rule, first_row)
+        check.refuse_any(array, lambda part: ~np.isfinite(part), name, rule, first_row)
     return array
 
 
-def _narrowed(labels: NDArray) -> NDArray:
-    """Objects that are all strings, or all numbers, in NumPy's dtype for them."""
+def narrowed(labels: NDArray) -> NDArray:
+    """Objects that are all strings, or all numbers, in NumPy's dtype for them if it is exact."""
     kinds = set(map(type, labels))
-    families = (str, bytes, (bool, np.bool_), (int, float, np.number))
-    if any(all(issubclass(kind, family) for kind in kinds) for family in families):
-        return np.array(labels.tolist())
-    return labels
+    families = (str, bytes, (int, float, np.number, np.bool_))
+    if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
+        return labels
+    # Python compares an integer with a float exactly, which NumPy's scalars do not.
+    given = [label.item() if isinstance(label, np.number) else label for label in labels]
+    array = np.array(labels.tolist())
+    return array if array.tolist() == given else np.array(given, object)
 
 
-def find_classes(y: NDArray) -> NDArray:
+def comparable(*arrays: NDArray) -> list[NDArray]:
+    """The labels, as Python's numbers if NumPy would round them to compare them."""
+    kinds = {array.dtype.kind for array in arrays}
+    if len(kinds) == 1 or not kinds <= set("iuf"):
+        return list(arrays)
+    sizes = [abs(float(end)) for a in arrays for end in (a.min(initial=0), a.max(initial=0))]
+    return [array.astype(object) if max(sizes) >= _EXACT_INTEGERS else array for array in arrays]
+
+
+def find_classes(y: NDArray, name: str = "y") -> NDArray:
     """The sorted labels that occur, or `0..K-1` for targets."""
     if y.ndim == 2:
         return np.arange(y.shape[1])
+    return union(y[:0], *(_distinct(y[rows], name) for rows in check.row_chunks(len(y), 1)))
+
+
+def union(*parts: NDArray, name: str = "y") -> NDArray:
+    """The sorted labels that occur in any part."""
+    return _distinct(joined(parts), name)
+
+
+def joined(parts: Sequence[NDArray]) -> NDArray:
+    """`np.concatenate`, without rounding big integers or making text of numbers."""
+    if len({_family(part) for part in parts}) > 1:
+        return np.concatenate(parts, dtype=object)
+    return np.concatenate(comparable(*parts))
+
+
+def _distinct(labels: NDArray, name: str) -> NDArray:
     try:
-        return np.unique(
-            np.concatenate([y[:0], *(np.unique(y[rows]) for rows in check.row_chunks(len(y), 1))])
-        )
+        return np.unique(labels)
     except TypeError as error:
-        raise TypeError(f"y mixes labels that cannot be sorted together: {error}") from None
+        raise TypeError(f"{name} mixes labels that cannot be sorted together: {error}") from None
+
+
+def _family(labels: NDArray) -> str:
+    return "f" if labels.dtype.kind in "biufc" else labels.dtype.kind
+
+
+def check_like(y: NDArray, classes: NDArray) -> None:
+    """Refuse labels that could not equal any class, such as text against numbers."""
+    if not len(y) or _family(y) == _family(classes):
+        return
+    families = {_family(narrowed(labels[:1].astype(object))) for labels in (y, classes)}
+    typed = "O" not in (y.dtype.kind, classes.dtype.kind)
+    if typed or (len(families) > 1 and families & set("US")):
+        raise TypeError(f"y holds labels like {y[0]!r}, but the classes are like {classes[0]!r}")
 
 
 def encode(y: NDArray, classes: NDArray, first_row: int = 0) -> NDArray:
     """Each label's position in `classes`, in the narrowest dtype. Targets stay as they are."""
     if y.ndim == 2:
         return y
+    check_like(y, classes)
     codes = np.empty(len(y), np.min_scalar_type(len(classes)))
     for rows in check.row_chunks(len(y), 1):
-        codes[rows] = np.searchsorted(classes, y[rows])
-        unknown = classes[np.minimum(codes[rows], len(classes) - 1)] != y[rows]
+        known, labels = comparable(classes, y[rows])
+        codes[rows] = np.searchsorted(known, labels)
+        unknown = known[np.minimum(codes[rows], len(classes) - 1)] != labels
         if unknown.any():
             row = rows.start + unknown.argmax()
             raise ValueError(
                 f"y[{first_row + row}] is {y[row]}, which is not one of the classes "
-                f"{classes.tolist()}"
+                f"{check.brief(classes)}"
             )
     return codes
 
 
-def class_weights(class_weight: Any, classes: NDArray, totals: NDArray) -> NDArray:
-    """A weight for each class, given the `totals` of their samples' weights."""
+def warn_unless_classes(n_classes: int, n_samples: int, classes: NDArray | None = None) -> None:
+    """Measurements and identifiers pass for labels, but make a huge and useless model."""
+    if n_classes <= _FEW_CLASSES:
+        return
+    if classes is not None and classes.dtype.kind == "f" and (classes % 1).any():
+        cause = "a continuous measurement: bin it, or fit a regression instead"
+    elif 2 * n_classes > n_samples:
+        cause = "an identifier or a measurement: check that it is the right column"
+    else:
+        return
+    check.warn(f"y gives {n_classes:,} classes for {n_samples:,} rows, so it looks like {cause}")
+
+
+def class_weights(
+    class_weight: Any, classes: NDArray, totals: NDArray, class_names: list[str] | None = None
+) -> NDArray:
+    """A weight for each class, by label or by name, given the `totals` of the samples' weights."""
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -87,12 +173,12 @@ def class_weights(class_weight: Any, classes: NDArray, totals: NDArray) -> NDArr
         for label, w in class_weight.items()
     }
     # NumPy's dates and Python's do not always hash alike, so either form may be the key.
-    weights = [
-        given.pop(a, given.pop(b, None)) for a, b in zip(classes, classes.tolist(), strict=True)
-    ]
+    keys = zip(classes, classes.tolist(), class_names or classes, strict=True)
+    weights = [given.pop(a, given.pop(b, given.pop(name, None))) for a, b, name in keys]
     # Spare keys are usual in cross-validation, but beside a class without one they are typos.
     if given and None in weights:
         raise ValueError(
-            f"class_weight has {list(given)}, which are not among the classes {classes.tolist()}"
+            f"class_weight has {check.brief(list(given))}, which are not among the classes "
+            f"{check.brief(classes)}"
         )
     return np.array([1.0 if weight is None else weight for weight in weights])

@@ -1,6 +1,7 @@
 """One block of the caller's data, checked and wrapped. Code below here trusts it."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,41 +9,84 @@ from numpy.typing import NDArray
 from .._arguments import checks as check
 from .dense import Dense
 from .design import Design
-from .frames import column_names, frame_to_array, is_frame
+from .frames import frame_to_array, is_frame, read_features, stacked
+from .matching import warn_of_codes, warn_of_order
 from .samples import Samples
 from .sparse import Sparse
+from .structure import check_convertible
+
+
+class Column(NamedTuple):
+    """An argument that has an entry for each row of `X`."""
+
+    value: Any
+    read: Callable[[Any, int, str], NDArray]  # of some of its rows, the first's number, its name
+
+
+class Block(NamedTuple):
+    """Consecutive rows of `X`, and of each `Column` as it was read."""
+
+    X: Design
+    columns: Mapping[str, NDArray]
+
+
+def screen(X: Any, **columns: Any) -> None:
+    """What can be told of data in memory only before something else converts it."""
+    check.refuse_query(X, "X")
+    if check.is_sparse(X):
+        check_convertible(X)
+    elif is_frame(X):
+        warn_of_codes(X)
+    warn_of_order(X=X, **columns)
 
 
 def as_design(X: Any, first_row: int = 0) -> Design:
     """Wrap an array, frame or sparse matrix. Arrays and CSR matrices are not copied."""
-    names = column_names(X) if is_frame(X) else None
-    if not check.is_sparse(X):
-        X = check.real_array(X if names is None else frame_to_array(X, first_row), "X")
-    check.check_matrix(X.shape)
-    design = Sparse(X) if check.is_sparse(X) else Dense(X)
+    names, given = None, X
+    if is_frame(X):
+        X, names = read_features(X, first_row)
+    if check.is_sparse(X):
+        check_convertible(X)
+        design: Design = Sparse(X)
+    else:
+        X = check.real_array(stacked(check.as_array(X, "X"), "X", first_row), "X")
+        check.check_matrix(X.shape, given)
+        design = Dense(X)
     design.feature_names, design.first_row = names, first_row
     return design
 
 
+def as_numbers(value: Any, first_row: int, name: str) -> NDArray:
+    array = frame_to_array(value, first_row, name) if is_frame(value) else value
+    return check.real_array(array, name)
+
+
+def as_offset(value: Any, first_row: int, name: str) -> NDArray:
+    offset = as_numbers(value, first_row, name)
+    if offset.ndim != 2:
+        raise ValueError(
+            f"offset has shape {offset.shape}, but must have shape (n, K): "
+            "a value for each row and class"
+        )
+    return offset
+
+
 def as_samples(
-    X: Design, y: Any, sample_weight: Any, n_classes: int, offset: Any = None
+    X: Design, y: NDArray, sample_weight: Any, n_classes: int, ignore_index: int | None = None
 ) -> Samples:
     """For labels in `0..K-1`, or targets."""
-    y, n_samples = check.real_array(y, "y"), X.shape[0]
+    n_samples = X.shape[0]
     if y.ndim == 2 and y.shape[1] == 1 != n_classes:
         y = y[:, 0]
     if y.ndim not in (1, 2):
         raise ValueError(f"y must be labels or an (n, K) array of targets, but has shape {y.shape}")
     check.check_rows(len(y), n_samples, "y")
     if y.ndim == 1:
-        check.check_labels(y, n_classes, first_row=X.first_row)
+        check.check_labels(y, n_classes, ignore_index, X.first_row)
     else:
         check.check_shape(y, (n_samples, n_classes), "y", "one target for each class")
         check.check_non_negative(y, "y", X.first_row)
     weights = check.weight_array(sample_weight, (n_samples,), "sample_weight", X.first_row)
-    if offset is not None:
-        X = X.with_offset(check.real_array(offset, "offset"))
-        check.check_shape(X.offset, (n_samples, n_classes), "offset", "one for each row and class")
     return Samples(X, y, weights, n_classes)
 
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -28,6 +28,8 @@ class AnySamples(Protocol):
     def is_sparse(self) -> bool: ...
     @property
     def n_classes(self) -> int: ...
+    @property
+    def group_labels(self) -> NDArray | None: ...
 
     def reduce(self, function: Callable[..., Any], combine: Callable[..., Any], *args: Any) -> Any:
         """`combine(*(function(block, *args) for block in blocks))`, always in the same order."""
@@ -35,7 +37,10 @@ class AnySamples(Protocol):
     def mapped(
         self, function: Callable[..., "Samples"], n_classes: int, *args: Any
     ) -> "AnySamples":
-        """The same features, with the targets, weights and offset of `function(block, *args)`."""
+        """The same features, with the targets, weights and offset of `function(block, *args)`.
+
+        The groups stay. Over many blocks, `function` runs again in each pass: keep it cheap.
+        """
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,13 @@ class Samples:
     y: NDArray  # labels in 0..K-1, or (n, K) targets
     weights: NDArray | None
     n_classes: int
+    groups: NDArray | None = None  # each row's fold or cluster, as a position in `group_labels`
+    group_labels: NDArray | None = None  # sorted; of many blocks, only the whole has them
+
+    def __sizeof__(self) -> int:
+        """What Dask goes by when it decides to move a block, or to spill it."""
+        parts = *vars(self).values(), *vars(self.X).values()
+        return sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,7 +75,7 @@ class Samples:
         return function(self, *args)
 
     def mapped(self, function: Callable[..., "Samples"], n_classes: int, *args: Any) -> "Samples":
-        return function(self, *args)
+        return replace(function(self, *args), groups=self.groups, group_labels=self.group_labels)
 
     def masses(self, rows: slice) -> NDArray:
         """Each row's weight times the sum of its targets."""

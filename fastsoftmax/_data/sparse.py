@@ -17,6 +17,7 @@ from .._kernels.regression.samples import Sizes, Task
 from .._runtime.threads import count_shares
 from .._simd.pointer import data_address
 from .design import Design, Linear, Sums
+from .structure import csr_structure
 
 
 class Sparse(Design):
@@ -29,7 +30,7 @@ class Sparse(Design):
         X = X.tocsr()
         self.shape, self.data = X.shape, check.real_array(X.data, "X")
         self.dtype = self.data.dtype
-        self.indices, self.indptr = check.csr_structure(X)
+        self.indices, self.indptr = csr_structure(X)
 
     def _prepare(self, model: Linear, partial_size: int) -> tuple[int, Sizes, csr.Csr, NDArray]:
         n_classes, count = len(model.coef), int(self.indptr[-1] - self.indptr[0]) + self.shape[0]

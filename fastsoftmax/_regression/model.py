@@ -3,22 +3,22 @@
 import math
 import os
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
-from .._arguments.dtypes import FLOAT32, FLOAT64
-from .._data.design import Linear
-from .._data.frames import column_names, is_frame
 from .._data.labels import as_outcomes
-from .._data.reading import as_design
+from .._data.matching import class_order
+from .._data.reading import Column
+from .._data.samples import add
+from .._data.storage import optional_columns
+from .._data.tables import Table, open_table
 from .._kernels.regression.samples import Task
 from . import model_file
-
-# An intercept this large is cancelling the features' offsets, which float32 would do badly.
-_LARGE_INTERCEPT = 100
+from .prediction import Predictor, check_columns
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +27,7 @@ class Model:
 
     Per-row methods take what `fit` takes as `X`, and give lazy Dask arrays for Dask input. Scores
     and probabilities have shape `(n, K)`, and are float32 for float32 `X`, else float64.
+    Each takes an `offset` of shape `(n, K)`, which is added to the logits as in `fit`.
 
     Attributes
     ----------
@@ -34,14 +35,17 @@ class Model:
     intercept : ndarray of shape (K,)
     classes : ndarray of shape (K,)
         The sorted labels. Every per-class result follows this order.
-    feature_names : list of str or None
-        The columns of the frame that it was fitted on.
+    feature_names, class_names : list of str or None
+        The columns of the frames of features, and of targets, that it was fitted on.
     converged : bool
         Whether the objective is within `10 * tol` of its optimum, relatively.
+    gap : float
+        The bound on that relative distance: `inf` if the fit established none, and NaN for a model
+        that was saved without one.
     n_iter : int
     history : ndarray of shape (n_iter,)
         The objective after each iteration.
-    C, l1_ratio, class_weight, fit_intercept
+    C, l1_ratio, class_weight, fit_intercept, penalty_factor
         As they were given to `fit`.
 
     Examples
@@ -66,32 +70,48 @@ class Model:
     penalty_factor: NDArray | None = None
     class_names: list[str] | None = None
 
-    def decision_function(self, X: Any) -> Any:
-        """The logits `X @ coef.T + intercept`."""
-        return self._predict(X, Task.SCORES)
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """The logits `X @ coef.T + intercept + offset`."""
+        return self._predict(X, offset, Task.SCORES)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The most probable label of each row. No `(n, K)` array is formed."""
-        return self._predict(X, Task.BEST_CLASS)
+        return self._predict(X, offset, Task.BEST_CLASS)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The probability of each class."""
-        return self._predict(X, Task.PROBABILITIES)
+        return self._predict(X, offset, Task.PROBABILITIES)
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The log-probability of each class, finite even where the probability underflows."""
-        return self._predict(X, Task.LOG_PROBABILITIES)
+        return self._predict(X, offset, Task.LOG_PROBABILITIES)
 
-    def score(self, X: Any, y: Any) -> float:
+    def predict_top_k(self, X: Any, k: int, *, offset: Any = None) -> tuple[Any, Any]:
+        """The `k` most probable labels of each row, and their probabilities, each `(n, k)`.
+
+        The most probable comes first, and of equals the earlier class. No `(n, K)` array is formed.
+
+        Examples
+        --------
+        >>> model = Model(np.zeros((3, 1)), np.log([1, 6, 3]), np.array(["a", "b", "c"]))
+        >>> labels, probabilities = model.predict_top_k([[0.0]], 2)
+        >>> labels.tolist(), probabilities
+        ([['b', 'c']], array([[0.6, 0.3]]))
+        """
+        k = check.integer(k, "k", least=1)
+        if k > len(self.classes):
+            raise ValueError(f"k is {k}, but the model has only {len(self.classes)} classes")
+        table, predictor = self._open(X, offset)
+        return table.map_rows(partial(predictor.top_k, k), predictor.n_features)
+
+    def score(self, X: Any, y: Any, *, offset: Any = None) -> float:
         """The accuracy. With an `(n, K)` array as `y`, the share of its mass that is predicted."""
-        if check.is_dask(X):
-            from .._data import dask_blocks
-
-            self._check_frame(X)
-            right, total = dask_blocks.sum_over_blocks(self._count_right, X, y)
-        else:
-            right, total = self._count_right(X, y)
-        check.check_has_rows(total)
+        table, predictor = self._open(X, offset, y=Column(y, as_outcomes))
+        check.check_has_rows(table.n_rows)
+        order = class_order(y, "y", predictor.classes, self.class_names)
+        right, total = table.reduce(partial(predictor.count_right, order), add)
+        if not total:
+            raise ValueError("y is all zero, so there is nothing to score")
         return float(right / total)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -125,68 +145,19 @@ class Model:
                 f"coef, intercept and classes must have shapes (K, d), (K,) and (K,), not {shapes}"
             )
 
-    def _check_columns(self, names: list[str] | None, count: int) -> None:
-        known = self.feature_names
-        if names is not None and known is not None and names != list(known):
-            missing = [n for n in known if n not in names]
-            extra = [n for n in names if n not in known]
-            detail = (
-                f"{missing} are missing and {extra} are new"
-                if missing or extra
-                else "their order differs"
-            )
-            raise ValueError(
-                f"the columns of X differ from the model's feature_names: {detail}; "
-                "pass X[model.feature_names]"
-            )
-        if count != np.shape(self.coef)[1]:
-            raise ValueError(
-                f"X has {count} features, but the model was fitted on {np.shape(self.coef)[1]}"
-            )
+    def _check_columns(self, names: list[str] | None, count: int, X: Any = None) -> None:
+        check_columns(self.feature_names, np.shape(self.coef)[1], names, count, X)
 
-    def _check_frame(self, X: Any) -> None:
-        if is_frame(X):
-            self._check_columns(column_names(X), len(X.columns))
-
-    def _predict(self, X: Any, task: Task, first_row: int = 0) -> Any:
+    def _open(self, X: Any, offset: Any, **columns: Column) -> tuple[Table, Predictor]:
         self._check_shapes()
-        self._check_frame(X)
-        if check.is_dask(X):
-            from .._data import dask_blocks
-
-            return dask_blocks.map_rows(
-                lambda block, first_row: self._predict(block, task, first_row),
-                X,
-                np.shape(self.coef)[1],
-            )
-        design = as_design(X, first_row)
-        self._check_columns(None, design.shape[1])
+        table, classes = open_table(X, columns | optional_columns(offset=offset)), self.classes
+        if table.feature_names is not None:
+            self._check_columns(table.feature_names, len(table.feature_names), X)
         coef = check.real_array(self.coef, "coef")
-        intercept = check.real_array(self.intercept, "intercept")
-        dtype = FLOAT32 if design.dtype.type is np.float32 else FLOAT64
-        model = Linear(
-            coef, intercept, dtype if np.abs(intercept).max() < _LARGE_INTERCEPT else FLOAT64
-        )
-        out = np.empty((design.shape[0], 1 if task == Task.BEST_CLASS else len(coef)), dtype)
-        if not design.predict(task, model, out):
-            design.check_finite()
-            raise ValueError(
-                "some scores are not finite: coef is not, or X is so large that they overflow"
-            )
-        return (
-            np.asarray(self.classes)[out[:, 0].astype(np.intp)] if task == Task.BEST_CLASS else out
-        )
+        intercept, classes = check.real_array(self.intercept, "intercept"), np.asarray(classes)
+        order = class_order(offset, "offset", classes, self.class_names)
+        return table, Predictor(coef, intercept, classes, self.feature_names, order)
 
-    def _count_right(self, X: Any, y: Any, first_row: int = 0) -> NDArray:
-        predicted, y = self._predict(X, Task.BEST_CLASS, first_row), as_outcomes(y, first_row)
-        check.check_rows(len(y), len(predicted), "y")
-        if y.ndim == 2:
-            check.check_shape(y, (len(y), len(self.classes)), "y", "one target for each class")
-            return np.array(
-                [y.sum(where=predicted[:, None] == self.classes, dtype=float), y.sum(dtype=float)]
-            )
-        if len(y) and (y.dtype.kind == "U") != (predicted.dtype.kind == "U"):
-            raise TypeError(
-                f"y holds labels like {y[0]!r}, but the classes are like {self.classes[0]!r}"
-            )
-        return np.array([np.count_nonzero(predicted == y), len(y)], float)
+    def _predict(self, X: Any, offset: Any, task: Task) -> Any:
+        table, predictor = self._open(X, offset)
+        return table.map_rows(partial(predictor.per_row, task), predictor.n_features)

@@ -1,20 +1,18 @@
-"""Prediction, and saving and loading."""
+"""A model's per-row methods."""
 
 import dataclasses
-import datetime
-import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 
 import fastsoftmax as fs
 
-from ..helpers import DATA, fenced, make_problem, peak_bytes
+from ..helpers import fenced, make_problem, peak_bytes
 
 
 @pytest.fixture
@@ -55,6 +53,7 @@ def test_predict_forms_no_matrix_of_scores(rng):
     X, _, coef, intercept = make_problem(rng, 50_000, 4, 200)
     model = fs.Model(coef, intercept, np.arange(200))
     assert peak_bytes(lambda: model.predict(X)) < 50_000 * 200
+    assert peak_bytes(lambda: model.predict_top_k(X, 3)) < 50_000 * 200
 
 
 def test_score_with_counts():
@@ -78,80 +77,41 @@ def test_repr(model):
     assert f"converged in {model.n_iter} iterations" in repr(model)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"class_weight": "balanced", "feature_names": None, "C": np.inf, "fit_intercept": False},
-        {"classes": np.array([-1, 5, 2**60]), "class_weight": {5: 0.5}, "converged": False},
-        {"classes": np.array(["2020", "2021", "2022"], "datetime64[ns]"), "class_weight": None},
-        {"class_weight": {}},
-    ],
-)
-def test_saving_and_pickling_keep_everything(model, tmp_path, changes):
-    model = dataclasses.replace(model, **changes)
-    model.save(tmp_path / "no-suffix")
-    assert [path.name for path in tmp_path.iterdir()] == ["no-suffix"]
-    for copy in fs.Model.load(str(tmp_path / "no-suffix")), pickle.loads(pickle.dumps(model)):
-        assert_equal(vars(copy), vars(model))
-        assert copy.classes.dtype == model.classes.dtype
+def test_an_offset_is_added_to_the_logits(rng, dtype):
+    X, y, coef, intercept = make_problem(rng, 70, 5, 4, dtype)
+    model = fs.Model(coef.astype(float), intercept.astype(float), np.arange(4))
+    offset = rng.normal(size=(70, 4)) + 1e6  # which float32 would round away
+    offset[::3, 1] = -np.inf
+    scores = X @ model.coef.T + intercept + offset
+    for form in np.asarray, scipy.sparse.csr_array:
+        for method, expected in [
+            (model.decision_function, scores),
+            (model.predict_proba, scipy.special.softmax(scores, axis=1)),
+            (model.predict_log_proba, scipy.special.log_softmax(scores, axis=1)),
+            (model.predict, scores.argmax(axis=1)),
+        ]:
+            assert_allclose(method(form(X), offset=offset), expected, 1e-6)
+        assert model.score(form(X), y, offset=offset) == np.mean(scores.argmax(axis=1) == y)
 
 
-def test_python_dates_are_saved_as_numpys(tmp_path):
-    days = [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)]
-    fs.fit([[0], [1]], days).save(tmp_path / "m")
-    assert fs.Model.load(tmp_path / "m").classes.tolist() == days
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("n", "k"), [(0, 2), (5, 1), (1000, 300)])
+def test_top_k_is_the_start_of_the_sorted_probabilities(rng, form, n, k):
+    X, _, coef, intercept = make_problem(rng, n, 5, 300)
+    model, offset = fs.Model(coef, intercept, np.arange(300) * 2), rng.normal(size=(n, 300))
+    offset[:, 7:9] = -np.inf
+    p = scipy.special.softmax(X @ coef.T + intercept + offset, axis=1)
+    best = np.argsort(-p, axis=1, kind="stable")[:, :k]
+    labels, probabilities = model.predict_top_k(form(X), k, offset=offset)
+    assert_array_equal(labels, 2 * best)
+    assert_allclose(probabilities, np.take_along_axis(p, best, 1))
 
 
-def test_format_version_1_still_loads():
-    assert_equal(
-        vars(fs.Model.load(DATA / "model-v1.npz")),
-        {
-            "coef": np.array([[0.5, -1.0], [0.0, 2.0], [-0.5, 0.0]]),
-            "intercept": np.array([0.25, -1.0, 0.75]),
-            "classes": np.array(["cat", "dog", "émeu"]),
-            "feature_names": ["height", "weight"],
-            "converged": True,
-            "n_iter": 2,
-            "history": np.array([1.0, 0.5]),
-            "C": 2.0,
-            "l1_ratio": 0.5,
-            "class_weight": {"dog": 3.0},
-            "fit_intercept": True,
-        },
-    )
-
-
-def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
-    path = tmp_path / "model.npz"
-    path.write_text("old")
-    with pytest.raises(TypeError, match="without pickle"):
-        dataclasses.replace(model, classes=np.array([{1}, {2}, {3}])).save(path)
-
-    def run_out_of_space(file, **entries):
-        file.write(b"half")
-        raise OSError("disk full")
-
-    monkeypatch.setattr(np, "savez", run_out_of_space)
-    with pytest.raises(OSError, match="disk full"):
-        model.save(path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
-
-
-def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
-    path, good = tmp_path / "model.npz", (DATA / "model-v1.npz").read_bytes()
-    for content in *(good[:size] for size in range(0, len(good), 97)), pickle.dumps({}):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match="not a fastsoftmax model, or is truncated"):
-            fs.Model.load(path)
-    with np.load(DATA / "model-v1.npz") as archive:
-        entries = dict(archive)
-    for changed, message in [
-        ({"a": 1}, "other arrays"),
-        (entries | {"classes": entries["classes"].astype(object)}, "pickle"),
-        (entries | {"intercept": np.zeros(2)}, "shapes do not agree"),
-        (entries | {"format_version": 2}, "version 2, which is newer"),
-    ]:
-        np.savez(path, **changed)
+def test_top_k_refuses_a_bad_k_and_names_a_bad_row(model):
+    for k, message in (0, "at least 1"), (4, "only 3 classes"):
         with pytest.raises(ValueError, match=message):
-            fs.Model.load(path)
+            model.predict_top_k([[1, 1]], k)
+    X = np.ones((100_000, 2))
+    X[90_000, 1] = np.nan
+    with pytest.raises(ValueError, match=r"X\[90000, 1\] is nan"):
+        model.predict_top_k(X, 2)

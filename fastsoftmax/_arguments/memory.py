@@ -1,0 +1,48 @@
+"""How much memory this process may use, so that a hopeless problem is refused before it starts."""
+
+import contextlib
+import math
+import os
+import sys
+from pathlib import Path
+
+_ALWAYS_AFFORDABLE = 1 << 26  # bytes; importing Numba takes more, so there is no need to ask
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+class TooLargeError(MemoryError, ValueError):
+    """What a failed allocation raises, and what every other refusal of an argument does."""
+
+
+def memory_limit() -> float:
+    """In bytes: the least of the machine's memory, its container's, and the process's limits."""
+    if sys.platform == "win32":
+        return math.inf  # it never promises memory that it lacks, so allocations fail at once
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no container, or "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_memory(n_bytes: float, what: str, remedy: str = "") -> None:
+    """Refuse `what`, which gives its sizes, if it needs more memory than there is."""
+    if n_bytes > _ALWAYS_AFFORDABLE and n_bytes > (limit := memory_limit()):
+        raise TooLargeError(
+            f"{what} needs at least {n_bytes / 1e9:,.1f} GB, but this process can have only "
+            f"{limit / 1e9:,.1f} GB of memory" + f": {remedy}" * bool(remedy)
+        )
+
+
+def check_parameters(n_classes: int, n_features: int, copies: float) -> None:
+    """For work that holds this many `copies` of a model's parameters at once, in float64."""
+    count = n_classes * (n_features + 1)
+    check_memory(
+        8 * copies * count,
+        f"a model of {n_classes:,} classes and {n_features:,} features has {count:,} parameters, "
+        "and fitting it",
+        "use fewer classes or features",
+    )
