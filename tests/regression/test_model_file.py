@@ -5,7 +5,6 @@ import datetime
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_equal
 
