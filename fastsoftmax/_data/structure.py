@@ -10,7 +10,7 @@ from .._arguments import checks as check
 
 def csr_structure(X: Any) -> tuple[NDArray, NDArray]:
     """`indices` and `indptr`, as contiguous int32 or int64, once they are safe to follow."""
-    return _compressed(X, *X.shape, (), "a malformed CSR matrix")
+    return _compressed(X, X.shape[0], X.shape[1], (), "a malformed CSR matrix")
 
 
 def check_convertible(X: Any) -> None:
