@@ -19,8 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "forceinline": False}
 # Kernels never allocate, so they can do without reference counts, which cost atomic operations.
 _SERIAL = {**OPTIONS, "_nrt": False, "no_cfunc_wrapper": True}
-
-_INTERNAL = {**_SERIAL, "no_cpython_wrapper": True}
+_ALLOCATING = {**OPTIONS, "_nrt": True, "no_cfunc_wrapper": True}
 
 _steps: list[Any] = []  # Numba's types refer to them only weakly
 
@@ -31,20 +30,27 @@ def _unit(function: Function, options: dict[str, Any]) -> Any:
     return UNITS[cache.name]
 
 
+def step(function: Callable[..., Any], allocates: bool = False) -> Any:
+    """What `inline` registers, for a function that is made while its caller is being compiled."""
+    options = {**(_ALLOCATING if allocates else _SERIAL), "no_cpython_wrapper": True}
+    return numba_internals.step(function, {**options, "forceinline": True})
+
+
 def inline(function: Function) -> Function:
     """A step of a kernel that is merged into its callers, so that vectors stay in registers.
 
     It stays plain Python for everyone else. `register_jitable` does the same, but compiles it
     again for each set of its callers' options.
     """
-    _steps.append(numba_internals.step(function, {**_INTERNAL, "forceinline": True}))
+    _steps.append(step(function))
     infer_global(function, types.Dispatcher(_steps[-1]))
     return function
 
 
-def routine(function: Function) -> Function:
+def routine(function: Function, allocates: bool = False) -> Function:
     """A loop that kernels call, and Python does not: compiled and cached once for them all."""
-    infer_global(function, types.Dispatcher(_unit(function, _INTERNAL)))
+    options = {**(_ALLOCATING if allocates else _SERIAL), "no_cpython_wrapper": True}
+    infer_global(function, types.Dispatcher(_unit(function, options)))
     return function
 
 
@@ -55,7 +61,7 @@ def kernel(function: Function) -> Function:
 
 def allocating_kernel(function: Function) -> Function:
     """A serial entry point that makes its own scratch."""
-    return _entry_point(function, {**OPTIONS, "_nrt": True, "no_cfunc_wrapper": True})
+    return _entry_point(function, _ALLOCATING)
 
 
 def parallel_kernel(function: Function) -> Function:

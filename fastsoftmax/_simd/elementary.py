@@ -64,7 +64,7 @@ def times_power_of_two(x: Vector, n: Vector, rounded: Vector) -> Vector:
 
 @lowers(times_power_of_two, VectorType, VectorType, VectorType, returns=first)
 def _times_power_of_two(code: Emitter, x: Value, n: Value, rounded: Value) -> Value:
-    if REGISTER_BYTES < 64:
+    if REGISTER_BYTES < 64 or code.result.width:
         bits, mantissa = _integers(code, rounded)
         power = code.builder.bitcast(code.builder.shl(bits, bits.type(mantissa)), x.type)
         return code.builder.fmul(x, power)

@@ -18,16 +18,20 @@ from .target import REGISTER_BYTES, VECTOR_BYTES
 INT32 = ir.IntType(32)
 
 
-def lane_count(dtype: types.Type, size: int = VECTOR_BYTES) -> int:
-    return int(8 * size // dtype.bitwidth)
+def lane_count(kind: types.Type, size: int = VECTOR_BYTES) -> int:
+    """How many of its elements fill `size` bytes, unless the type has a width of its own."""
+    return getattr(kind, "width", None) or int(8 * size // dtype_of(kind).bitwidth)
 
 
 class TypeOfFloats(types.Type):
-    """A Numba type that has one variety per floating-point `dtype`."""
+    """A Numba type that has one variety per floating-point `dtype`.
 
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"{type(self).__name__}({dtype})")
+    A `width` gives its vectors that many lanes, in place of as many as suit the processor.
+    """
+
+    def __init__(self, dtype: types.Type, width: int | None = None) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"{type(self).__name__}({dtype}{f' x {width}' if width else ''})")
 
 
 class PointerType(TypeOfFloats):
@@ -55,7 +59,7 @@ class _RegisterModel(models.PrimitiveModel):
         scalar = manager.lookup(kind.dtype).get_value_type()
         element = ir.IntType(1) if isinstance(kind, MaskType) else scalar
         size = REGISTER_BYTES if isinstance(kind, RegisterType) else VECTOR_BYTES
-        vector = ir.VectorType(element, lane_count(kind.dtype, size))
+        vector = ir.VectorType(element, lane_count(kind, size))
         super().__init__(
             manager, kind, scalar.as_pointer() if isinstance(kind, PointerType) else vector
         )
@@ -67,7 +71,7 @@ def dtype_of(kind: types.Type) -> types.Type:
 
 
 def vector_like(kind: types.Type, *_: types.Type) -> VectorType:
-    return VectorType(dtype_of(kind))
+    return VectorType(dtype_of(kind), getattr(kind, "width", None))
 
 
 def first_vector(*kinds: types.Type) -> VectorType:
@@ -114,12 +118,12 @@ class Emitter:
         if isinstance(kind, VectorType):
             return value
         scalar = self.context.cast(self.builder, value, kind, vector.dtype)
-        if pinned:
+        if pinned and not vector.width:
             # The JIT needs two instructions to load a constant, and repeats them inside loops.
             # Behind a fence it is an ordinary value, which is set up once.
             name = f"llvm.arithmetic.fence.{scalar.type.intrinsic_name}"
             scalar = self.call(name, scalar.type, scalar)
-        return self.splat(scalar, lane_count(vector.dtype))
+        return self.splat(scalar, lane_count(vector))
 
     def vectors(self, *values: ir.Value, pinned: bool = False) -> list[ir.Value]:
         """The call's last arguments, with scalars broadcast."""

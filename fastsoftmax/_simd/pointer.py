@@ -136,7 +136,7 @@ def register_lanes(like: Any) -> int:
 
 
 def _constant_lanes(size: int) -> Any:
-    return lambda like: types.literal(lane_count(dtype_of(like), size))
+    return lambda like: types.literal(lane_count(like, size))
 
 
 @lowers(lanes, types.Type, returns=_constant_lanes(VECTOR_BYTES))

@@ -73,7 +73,12 @@ class ScatteredStripType(StripType):
     """The lanes are `lane_step` apart: a type of its own, so that others pay nothing for it."""
 
 
+class HeldStripType(StripType):
+    """A whole short row in one vector, which stays in registers."""
+
+
 @register_model(StripType)
+@register_model(HeldStripType)
 @register_model(ScatteredStripType)
 class _StripModel(models.StructModel):
     def __init__(self, manager: Any, kind: StripType) -> None:
@@ -155,7 +160,7 @@ def _scatter_pattern(code: Emitter, strip: Any, start: Value, whole: Value) -> t
 @lowers(operator.getitem, StripType, Integer, returns=vector_like)
 def _get(code: Emitter, value: Value, j: Value) -> Value:
     strip, start, whole = _locate(code, value, j)
-    fill = code.splat(strip.fill, lane_count(code.result.dtype))
+    fill = code.splat(strip.fill, lane_count(code.result))
     if isinstance(code.types[0], ScatteredStripType):
         addresses, mask = _scatter_pattern(code, strip, start, whole)
         name = f"llvm.masked.gather.{code.mangle(fill.type)}.v{fill.type.count}p0"

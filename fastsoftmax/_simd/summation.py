@@ -15,8 +15,8 @@ Sum: TypeAlias = tuple[Vector, Vector, Vector]  # the current run, earlier runs,
 
 @inline
 def empty_sum(like: Any) -> Sum:
-    zero = splat(like, 0.0)
-    return zero, zero, zero
+    nothing = splat(like, -0.0)  # the compiler may drop an addition of -0, but not one of +0
+    return nothing, nothing, splat(like, 0.0)
 
 
 @inline

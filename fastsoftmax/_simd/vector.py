@@ -42,7 +42,8 @@ def _define_operator(function: Any, returns: Any, emit: Callable[..., Value]) ->
 
 
 def _mask_type(*kinds: Type) -> MaskType:
-    return MaskType(first_vector(*kinds).dtype)
+    vector = first_vector(*kinds)
+    return MaskType(vector.dtype, vector.width)
 
 
 _define_operator(operator.add, first_vector, ir.IRBuilder.fadd)
@@ -84,7 +85,7 @@ def lane_numbers(like: Any) -> Vector:
 
 @lowers(lane_numbers, Type, returns=vector_like)
 def _lane_numbers(code: Emitter, like: Value) -> Value:
-    return code.llvm(code.result)([float(lane) for lane in range(lane_count(code.result.dtype))])
+    return code.llvm(code.result)([float(lane) for lane in range(lane_count(code.result))])
 
 
 def by_precision(like: Any, single: Constant, double: Constant) -> Constant:
@@ -150,16 +151,23 @@ def _fma(code: Emitter, *args: Value) -> Value:
 
 
 def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    """Horner's rule, with the constant term first in `coefficients`."""
+    """The constant term is the first of the `coefficients`."""
     return np.polyval(np.array(coefficients[::-1], x.dtype), x)
 
 
 @lowers(polynomial, VectorType, types.UniTuple, returns=first)
 def _polynomial(code: Emitter, x: Value, coefficients: Value) -> Value:
-    *lower, total = (
+    terms = [
         code.as_vector(c, types.float64, code.result, pinned=True)
         for c in code.unpack(coefficients)
-    )
+    ]
+    # A short row has no other vector to work on meanwhile, so it takes Estrin's shorter chain.
+    while code.result.width and len(terms) > 2:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        odd_one = terms[-1:] if len(terms) % 2 else []
+        terms = [code.math("fmuladd", high, x, low) for low, high in pairs] + odd_one
+        x = code.builder.fmul(x, x)
+    *lower, total = terms
     for coefficient in reversed(lower):
         total = code.math("fmuladd", total, x, coefficient)
     return total
