@@ -9,6 +9,7 @@ from . import _old_paths as _old_paths
 from . import reference
 from ._arguments.checks import DataWarning
 from ._functions.cross_entropy import cross_entropy, cross_entropy_grad
+from ._functions.sampling import TopK, sample, top_k
 from ._functions.softmax import (
     log_softmax,
     log_softmax_backward,
@@ -18,9 +19,11 @@ from ._functions.softmax import (
     softmax_jacobian,
 )
 from ._precompile import precompile
+from ._regression.cross_validation import CrossValidation, fit_cv
 from ._regression.fit import ConvergenceWarning, fit, fit_path
 from ._regression.loss_grad import LossGrad, loss_grad
 from ._regression.model import Model
+from ._regression.null_model import LikelihoodRatioTest
 from ._regression.objective import Objective
 from ._regression.summary import Summary, summarize
 
@@ -28,14 +31,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "CrossValidation",
     "DataWarning",
+    "LikelihoodRatioTest",
     "LossGrad",
     "Model",
     "Objective",
     "Summary",
+    "TopK",
     "cross_entropy",
     "cross_entropy_grad",
     "fit",
+    "fit_cv",
     "fit_path",
     "get_include",
     "log_softmax",
@@ -44,10 +51,12 @@ __all__ = [
     "loss_grad",
     "precompile",
     "reference",
+    "sample",
     "softmax",
     "softmax_backward",
     "softmax_jacobian",
     "summarize",
+    "top_k",
 ]
 
 
@@ -62,6 +71,11 @@ for _name in set(__all__) - {"reference"}:
 
 
 def __getattr__(name: str) -> _types.ModuleType:
-    if name in ("cabi", "plot", "sklearn"):  # imported on first use, with what they depend on
+    if name in (
+        "cabi",
+        "plot",
+        "sklearn",
+        "torch",
+    ):  # imported on first use, with what they depend on
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -142,14 +142,14 @@ def fit_path(X: Any, y: Any, Cs: Iterable[float], **fit_arguments: Any) -> list[
 
 
 def read_fit_arguments(
-    X: Any, y: Any, arguments: dict[str, Any]
+    X: Any, y: Any, arguments: dict[str, Any], **groups: Any
 ) -> tuple[Labelled, "Settings", Model | None]:
     """The data, settings and start that these keywords of `fit` stand for."""
     call = inspect.signature(fit).bind(X, y, **arguments)
     call.apply_defaults()
     given = call.arguments
     settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
-    data = read_labelled(X, y, given["sample_weight"], offset=given["offset"])
+    data = read_labelled(X, y, given["sample_weight"], offset=given["offset"], **groups)
     return data, settings, given["start"]
 
 

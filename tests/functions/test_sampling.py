@@ -7,7 +7,7 @@ import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsoftmax._functions.sampling import sample, top_k
+from fastsoftmax import sample, top_k
 
 from ..helpers import fenced
 
