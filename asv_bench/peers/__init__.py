@@ -2,7 +2,7 @@
 
 import time
 
-from . import fits, kernels, limits, out_of_core
+from . import defaults, fits, kernels, limits, out_of_core
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -10,11 +10,11 @@ SECTIONS = {
     "images": ("performance.md", fits.images),
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
+    "defaults": ("performance.md", defaults.measure),
     "l1": ("performance.md", fits.with_l1),
     "kernels": ("performance.md", kernels.beside_peers),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),
-    "validation": ("performance.md", kernels.validation),
     "sweep": ("performance.md", kernels.sweep),
     "resources": ("performance.md", limits.resources),
     "exp": ("mathematics.md", limits.exp_error),

@@ -3,11 +3,10 @@
 import contextlib
 import statistics
 import time
-import warnings
 
 import numpy as np
 
-from ..benchmarks import fits, workloads
+from ..benchmarks import workloads
 from ..benchmarks.contenders import NAIVE, OURS
 from ..benchmarks.timing import largest_error, median_times
 from .limits import flop_rate, least_time, traffic_time
@@ -113,24 +112,6 @@ def choosing():
 
 def short_calls():
     return _by_function(map(Result, workloads.SHORT_CALLS))
-
-
-def validation():
-    """Each side's held-out loss shows what its time bought."""
-    from sklearn.linear_model import LogisticRegressionCV
-    from sklearn.model_selection import PredefinedSplit
-
-    X, y = fits.digits()
-    folds = np.arange(len(y)) % 3
-    peer = LogisticRegressionCV(Cs=fits.CS, cv=PredefinedSplit(folds), scoring="neg_log_loss")
-    calls = {"fit_cv": fits.validate(X, y, folds), "LogisticRegressionCV": lambda: peer.fit(X, y)}
-    with warnings.catch_warnings(action="ignore"):
-        ours, theirs = median_times(calls, pause=PAUSE).values()
-    scores = peer.scores_[0] if isinstance(peer.scores_, dict) else peer.scores_
-    losses = calls["fit_cv"]().scores.mean(axis=0).min(), -scores.mean(axis=0).max()
-    header = ["Data", "`fit_cv`", "Held-out loss", "`LogisticRegressionCV`", "Its loss", "Speed-up"]
-    row = [duration(ours), f"{losses[0]:.4f}", duration(theirs), f"{losses[1]:.4f}"]
-    return table(header, [["digits", *row, ratio(theirs / ours)]])
 
 
 def sweep():

@@ -1,0 +1,54 @@
+"""Small jobs beside scikit-learn's defaults, which stop early. Each loss shows what it bought."""
+
+import functools
+import warnings
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..benchmarks import fits
+from ..benchmarks.contenders import ours
+from ..benchmarks.timing import median_times
+from .report import Section, duration, ratio, table
+
+HEADER = ["Job on digits", "Time", "Loss", "Beside", "Its time", "Its loss", "Speed-up"]
+
+
+def _times(call, peer):
+    """The peer gets one thread or all of them, whichever is faster: BLAS often loses by threads."""
+    with warnings.catch_warnings(action="ignore"):
+        seconds, threaded = median_times({0: call, 1: peer}, pause=0.15).values()
+        with threadpool_limits(1):
+            return seconds, min(threaded, *median_times({0: peer}, pause=0.15).values())
+
+
+def _fit(X, y):
+    from sklearn.linear_model import LogisticRegression
+
+    def objective(coef, intercept):
+        loss = ours("reference.cross_entropy")(X @ coef.T + intercept, y)
+        return loss + (coef**2).sum() / 2 / len(y)
+
+    call, peer = functools.partial(ours("fit"), X, y), LogisticRegression()
+    times, model = _times(call, lambda: peer.fit(X, y)), call()
+    losses = objective(model.coef, model.intercept), objective(peer.coef_, peer.intercept_)
+    return "`fit`", "`LogisticRegression`", times, losses
+
+
+def _validation(X, y):
+    from sklearn.linear_model import LogisticRegressionCV
+
+    call, peer = fits.validate(X, y), LogisticRegressionCV(Cs=fits.CS, cv=3, scoring="neg_log_loss")
+    times = _times(call, lambda: peer.fit(X, y))
+    scores = peer.scores_[0] if isinstance(peer.scores_, dict) else peer.scores_
+    losses = call().scores.mean(axis=0).min(), -np.mean(scores, axis=0).max()
+    return "`fit_cv`", "`LogisticRegressionCV`", times, losses
+
+
+def measure():
+    results = [race(*fits.digits()) for race in (_fit, _validation)]
+    rows = [
+        [job, duration(a), f"{loss:.5f}", peer, duration(b), f"{its:.5f}", ratio(b / a)]
+        for job, peer, (a, b), (loss, its) in results
+    ]
+    return Section(table(HEADER, rows), [("Cross-validating `C` on digits", *rows[1][3::3])])
