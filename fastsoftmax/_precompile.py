@@ -4,8 +4,17 @@ import numpy as np
 
 from ._data.storage import read_labelled
 from ._functions.cross_entropy import cross_entropy_grad
-from ._functions.softmax import softmax, softmax_backward, softmax_jacobian
+from ._functions.loops import SMALL_WORK
+from ._functions.softmax import (
+    log_softmax,
+    log_softmax_backward,
+    logsumexp,
+    softmax,
+    softmax_backward,
+    softmax_jacobian,
+)
 from ._kernels import block_sizes
+from ._kernels.reductions.merging import merge_parts
 from ._regression.fit import Settings, Trainer
 from ._regression.loss_grad import loss_grad
 from ._regression.solvers import limits
@@ -24,12 +33,7 @@ def precompile() -> None:
     with compiling_for_threads():
         for dtype in (np.float32, np.float64):
             X = wide.astype(dtype)
-            short_rows = np.ones((2 * block_sizes.FEW_ROWS, 3), dtype)
-            for x in X, X[::2], X[:, ::2], short_rows:
-                softmax(x, axis=0)
-                softmax(x, axis=1)
-            softmax_backward(X, X, axis=1)
-            softmax_jacobian(X[0])
+            _array_functions(dtype)
             for smoothing in 0.0, 0.1:
                 cross_entropy_grad(X, y, label_smoothing=smoothing)
             for n_classes in 3, 4 * len(X):
@@ -38,6 +42,20 @@ def precompile() -> None:
         _fit(wide[:, :2], y, l1_ratio=0.5)
         size = limits.NEWTON_PARAMETERS
         _fit(_Identity(size), np.arange(size) % 3, l1_ratio=0)
+
+
+def _array_functions(dtype: type) -> None:
+    """On arrays too large for the way in that skips the threads."""
+    x = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
+    for function in softmax, log_softmax, logsumexp:
+        for rows in x, x.T, x.reshape(-1, 1), x[:, ::-1]:
+            function(rows, axis=1)
+    softmax(x, out=np.empty_like(x)[:, ::-1])
+    logsumexp(x, b=2.0)
+    softmax_backward(x, x, axis=1)
+    log_softmax_backward(x, x, axis=1)
+    softmax_jacobian(x[0, :2])
+    merge_parts(np.ones((2, 3, 1), dtype), 1.0)
 
 
 def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:

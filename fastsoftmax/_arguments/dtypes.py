@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# float32 can multiply by a number between these and keep every product that matters.
+LEAST_MILD, MOST_MILD = 1e-12, 1e12
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -30,6 +32,11 @@ def gradient_dtype(of_X: np.dtype, of_coef: np.dtype, requested: Any = None) -> 
 
 def result_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(dtype.type if is_float(dtype) else np.float64)
+
+
+def is_mild(factor: float) -> bool:
+    """Whether a factor suits float32. A call that has one which does not is computed in float64."""
+    return not factor or LEAST_MILD < abs(factor) < MOST_MILD
 
 
 def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:

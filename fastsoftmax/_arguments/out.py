@@ -25,19 +25,11 @@ def destination(
     `out` may be the very same elements as an `in_place` input, but must avoid those `apart`.
     """
     if out is not None:
-        _check_out(out, shape, dtype, name)
-        spoils = [_overlaps(a, out, True) for a in in_place] + [
-            _overlaps(a, out, False) for a in apart
-        ]
-        if not any(spoils):
+        check_writable(out, name)
+        check_out(out, shape, dtype, name)
+        if not spoils(out, in_place, apart):
             return out
     return np.empty_like(in_place[0], dtype) if in_place else np.empty(shape, dtype)
-
-
-def is_plain_out(out: Any, x: NDArray) -> bool:
-    """A quick test for the usual `out` of a contiguous `x`: itself, or a separate array like it."""
-    alike = type(out) is np.ndarray and out.shape == x.shape and out.dtype == x.dtype
-    return alike and out.flags.carray and (out is x or not np.may_share_memory(x, out))
 
 
 def deliver(result: NDArray, out: NDArray | None) -> Any:
@@ -49,20 +41,38 @@ def deliver(result: NDArray, out: NDArray | None) -> Any:
     return out
 
 
-def _check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
-    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+def check_writable(out: Any, name: str = "out") -> None:
+    if not isinstance(out, np.ndarray) or (
+        type(out) is not np.ndarray and isinstance(out, np.ma.MaskedArray)
+    ):
         raise TypeError(f"{name} must be a NumPy array, not {type(out).__name__}")
+    if not out.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype, name: str = "out") -> None:
+    """What depends only on the dtype, shape and strides of `out`, so that a plan can check it."""
     check_shape(out, shape, name, "that of the result")
     if out.dtype.type is not dtype.type:
         raise TypeError(f"{name} has dtype {out.dtype}, but the result has dtype {dtype}")
-    if not out.flags.writeable:
-        raise ValueError(f"{name} is read-only")
-    if out.size and any(n > 1 and step == 0 for n, step in zip(shape, out.strides, strict=True)):
+    repeats = any(n > 1 and step == 0 for n, step in zip(shape, out.strides, strict=True))
+    if repeats and 0 not in shape:
         raise ValueError(f"{name} is a broadcast view, whose elements share memory")
 
 
-def _overlaps(array: NDArray | None, out: NDArray, in_place: bool) -> bool:
-    if array is None or not np.may_share_memory(array, out):
+def spoils(out: NDArray, in_place: Sequence[Any], apart: Sequence[NDArray | None]) -> bool:
+    """Whether writing `out` could change an input before it has been read."""
+    for array in in_place:
+        if array is not None and array is not out and _overlaps(array, out, True):
+            return True
+    for array in apart:  # noqa: SIM110, as a generator would take longer than a small kernel
+        if array is not None and _overlaps(array, out, False):
+            return True
+    return False
+
+
+def _overlaps(array: NDArray, out: NDArray, in_place: bool) -> bool:
+    if not np.may_share_memory(array, out):
         return False
     if in_place and _elements(array) == _elements(out):
         return False

@@ -9,11 +9,33 @@ from numpy.typing import ArrayLike, NDArray
 from .._arguments import checks as check
 from .._arguments.dtypes import result_dtype, working_scalar
 from .._arguments.out import deliver, destination
+from .._kernels import block_sizes
 from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import ABSENT, matrix
 from .._kernels.reductions.embedded import mean_cross_entropy
-from .._kernels.reductions.losses import Options
-from .plan import is_few_rows, reduce_losses
+from .._kernels.reductions.losses import Options, buffers_needed, losses
+from .._runtime.threads import count_shares
+from .._simd.pointer import data_address
+from .axes import Layout
+from .loops import SMALL_WORK
+
+
+def is_few_rows(x: NDArray) -> bool:
+    """Whether `x` is contiguous floats, and so small that planning would outlast the kernel."""
+    is_plain = x.ndim > 0 and x.dtype in (np.float32, np.float64) and x.flags.carray
+    return is_plain and 0 < x.size < min(SMALL_WORK, block_sizes.FEW_ROWS * x.shape[-1])
+
+
+def reduce_losses(operands: tuple, shape: tuple[int, ...], options: Options, like: Any) -> float:
+    """Run the cross-entropy kernel on the non-empty operands that it lists, and sum the losses."""
+    layout = Layout(operands, shape, (len(shape) - 1,), like)
+    panels, table = layout.panels(whole_rows=True), layout.table()
+    table[:-1, 0] = [0 if array is None else data_address(array) for array in operands]
+    n_shares = count_shares(math.prod(shape), panels.n_panels)
+    size = layout.scratch_size(panels, buffers_needed(table, panels, options, like))
+    totals, scratch = np.empty(n_shares), np.empty((n_shares, size), like.dtype)
+    losses(n_shares, table, panels, options, scratch, totals, like)
+    return float(sum(totals.tolist()))
 
 
 def cross_entropy(

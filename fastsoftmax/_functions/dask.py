@@ -1,6 +1,11 @@
-"""The array functions on Dask arrays, whose results are lazy."""
+"""The array functions on Dask arrays, whose results are lazy.
+
+Where rows span blocks, each block gives the statistics of its part of them, as a thread does. These
+are merged in a tree, and then each block is finished.
+"""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +14,67 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
-from .._arguments.dtypes import result_dtype
+from .._kernels.formulas.softmax import Operation
+from .._kernels.reductions.merging import merge_parts
 from .._runtime.threads import single_threaded
+from .axes import Layout, dense_form, kept_shape
+from .loops import Stream
+from .plan import PYTHON_NUMBERS, apply, joint_dtype, weighted_shape
+
+WIDE = np.float64(1)  # the statistics' dtype: it suits every temperature, and a tree of any depth
+NO_ENTRIES = -math.inf, 0.0, 0.0  # their statistic
+
+
+def lazily(
+    operation: Operation,
+    x: Any,
+    axis: Any,
+    temperature: float,
+    where: Any,
+    out: Any,
+    b: Any,
+    keepdims: bool,
+    return_sign: bool,
+) -> Any:
+    """What `apply` does, for softmax, log_softmax and logsumexp."""
+    if out is not None:
+        raise TypeError("out cannot be used with a Dask array, whose result is lazy")
+    reduces, is_number = operation is Operation.LOGSUMEXP, type(b) in PYTHON_NUMBERS
+    x = da.atleast_1d(_lazy_array(x, "a")) if reduces else _lazy_array(x, "x")
+    weights = None if b is None else _lazy_array(b, "b")
+    mask = None if where is None else _lazy_array(where, "where")
+    if mask is not None:
+        check.mask_array(np.zeros((), mask.dtype), ())
+    dtype = joint_dtype(x.dtype, None if weights is None else weights.dtype, is_number)
+    x, weights, mask = _chunked_alike(x, weights, mask)
+    axes = check.normalise_axes(axis, x.ndim)
+
+    if not reduces and all(x.numblocks[i] == 1 for i in axes):
+        whole = functools.partial(_whole_rows, operation, axes, temperature)
+        return _map_blocks(whole, dtype, x.chunks, x, mask)
+
+    options = operation, axes, 1 / temperature
+    parts = [(1,) * len(sizes) if i in axes else sizes for i, sizes in enumerate(x.chunks)]
+    measure = functools.partial(_measure, *options)
+    statistics = _map_blocks(measure, float, ((3,), *parts), x, weights, mask, new_axis=0)
+    merge = functools.partial(_merge, coldness=1 / temperature)
+    statistics = da.reduction(
+        statistics,
+        _as_it_is,
+        merge,
+        tuple(i + 1 for i in axes),
+        keepdims=True,
+        dtype=float,
+        meta=statistics._meta,
+    )
+    if not reduces:
+        finish = functools.partial(_finish, *options, dtype)
+        return _map_blocks(finish, dtype, x.chunks, x, mask, statistics, drop_axis=0)
+
+    logarithms = functools.partial(_logarithms, dtype, return_sign)
+    pairs = _map_blocks(logarithms, dtype, ((2,), *statistics.chunks[1:]), statistics)
+    rows = [0 if i in axes and not keepdims else slice(None) for i in range(x.ndim)]
+    return (pairs[(0, *rows)], pairs[(1, *rows)]) if return_sign else pairs[(0, *rows)]
 
 
 def _lazy_array(value: Any, name: str) -> da.Array:
@@ -22,115 +86,111 @@ def _lazy_array(value: Any, name: str) -> da.Array:
     return value
 
 
-def _like(value: Any, x: da.Array, name: str) -> da.Array:
-    """`value`, broadcast to `x` and chunked like it."""
-    array = _lazy_array(value, name)
-    if array.chunks == x.chunks or array.ndim == 0:
-        return array
-    check.broadcast(np.broadcast_to(0, array.shape), x.shape, name)
-    return da.broadcast_to(array, x.shape).rechunk(x.chunks)
-
-
-def _prepare(
-    x: da.Array, axis: Any, where: Any, out: Any
-) -> tuple[tuple[int, ...], da.Array | None]:
-    if out is not None:
-        raise TypeError("out cannot be used with a Dask array, whose result is lazy")
-    mask = None if where is None else _like(where, x, "where")
-    if mask is not None:
-        check.mask_array(np.zeros((), mask.dtype), ())
-    return check.normalise_axes(axis, x.ndim), mask
-
-
-def _blockwise(function: Callable[..., Any], dtype: Any, *arrays: Any, **layout: Any) -> da.Array:
-    def run(*blocks: Any) -> NDArray:
-        with single_threaded(), np.errstate(all="ignore"):
-            return np.asarray(function(*blocks), dtype)
-
-    return da.map_blocks(
-        run, *arrays, dtype=dtype, meta=np.empty((0,) * arrays[0].ndim, dtype), **layout
-    )
-
-
-def normalise(
-    function: Callable[..., Any], x: Any, axis: Any, temperature: float, where: Any, out: Any
-) -> da.Array:
-    """`softmax` or `log_softmax`."""
-    x, temperature = _lazy_array(x, "x"), check.check_temperature(temperature)
-    (axes, mask), dtype = _prepare(x, axis, where, out), result_dtype(x.dtype)
-    if all(x.numblocks[i] == 1 for i in axes):
-        return _blockwise(
-            lambda block, keep: function(block, axes, temperature=temperature, where=keep),
-            dtype,
-            x,
-            mask,
-        )
-
-    # Rows span blocks, so the maximum and the sum are reductions of their own.
-    values = x.astype(float) if mask is None else da.where(mask, x.astype(float), -np.inf)
-    top = _reduce(values, functools.partial(np.max, initial=-np.inf), axes)
-    shifted = _blockwise(
-        lambda v, m: np.where(v == m, 0, (v - m) / temperature), float, values, top
-    )
-    rest = _reduce(
-        _blockwise(lambda s: np.where(s == 0, 0, np.exp(s)), float, shifted), np.sum, axes
-    )
-    peak = _reduce(shifted == 0, np.sum, axes)
-    is_log = function.__name__ == "log_softmax"
-
-    def finish(shifted: NDArray, top: NDArray, peak: NDArray, rest: NDArray, keep: Any) -> NDArray:
-        excess = np.where(
-            (top == -np.inf) | ((top == np.inf) & (peak > 1)), np.nan, peak - 1 + rest
-        )
-        result = shifted - np.log1p(excess) if is_log else np.exp(shifted) / (1 + excess)
-        return result if keep is None else np.where(keep, result, -np.inf if is_log else 0)
-
-    return _blockwise(finish, dtype, shifted, top, peak, rest, mask)
-
-
-def _reduce(x: da.Array, function: Callable[..., Any], axes: tuple[int, ...]) -> da.Array:
-    return da.reduction(
-        x, function, function, axis=axes, keepdims=True, dtype=float, meta=np.empty((0,) * x.ndim)
-    )
-
-
-def logsumexp(
-    function: Callable[..., Any],
-    a: Any,
-    axis: Any,
-    b: Any,
-    keepdims: bool,
-    return_sign: bool,
-    where: Any,
-    out: Any,
-) -> Any:
-    """Each block's logsumexp and sign, and then the logsumexp of those, weighted by the signs."""
-    x, weights = da.atleast_1d(_lazy_array(a, "a")), None
-    dtype = x.dtype
+def _chunked_alike(x: da.Array, b: Any, mask: Any) -> tuple[da.Array, Any, Any]:
+    """With blocks that broadcast against those of `x`, once that has been broadcast against `b`."""
+    if not (_can_pair(x, b) and _can_pair(x, mask)):
+        x, b, mask = map(_with_sizes, (x, b, mask))
     if b is not None:
-        weights = _lazy_array(b, "b")
-        dtype = dtype if type(b) in (int, float, bool) else np.promote_types(dtype, weights.dtype)
-        if weights.ndim and weights.chunks != x.chunks:
-            x = da.broadcast_to(x, np.broadcast_shapes(x.shape, weights.shape))
-        weights = _like(weights, x, "b")
-    (axes, mask), dtype = _prepare(x, axis, where, out), result_dtype(dtype)
+        shape = weighted_shape(_known(x.shape), _known(b.shape))
+        if shape != _known(x.shape):
+            x, b, mask = map(_with_sizes, (x, b, mask))
+            x = da.broadcast_to(x, weighted_shape(x.shape, b.shape))
+    if mask is not None:
+        check.broadcast(np.broadcast_to(0, _known(mask.shape)), _known(x.shape), "where")
+    return x, _chunked_like(b, x), _chunked_like(mask, x)
 
-    def signed(block: NDArray, weight: Any, keep: Any) -> NDArray:
-        block = block.astype(np.promote_types(dtype, np.float32), copy=False)
-        return np.stack(function(block, axes, weight, True, True, where=keep), axis=-1)
 
-    def reduced(*arrays: Any) -> da.Array:
-        chunks = [
-            (1,) * len(sizes) if i in axes else sizes for i, sizes in enumerate(arrays[0].chunks)
-        ]
-        return _blockwise(signed, float, *arrays, chunks=(*chunks, (2,)), new_axis=x.ndim)
+def _known(shape: tuple) -> tuple[int, ...]:
+    """An unknown length is taken for 1, which broadcasts against any."""
+    return tuple(1 if math.isnan(length) else length for length in shape)
 
-    pairs = reduced(x, weights, mask)
-    if any(x.numblocks[i] > 1 for i in axes):
-        pairs = pairs.rechunk(dict.fromkeys(axes, -1))
-        pairs = reduced(pairs[..., 0], pairs[..., 1], None)
-    pairs = pairs[
-        tuple(0 if i in axes and not keepdims else slice(None) for i in range(x.ndim))
-    ].astype(dtype)
-    result, sign = pairs[..., 0], pairs[..., 1]
-    return (result, sign) if return_sign else da.where(sign < 0, dtype.type(np.nan), result)
+
+def _can_pair(x: da.Array, other: da.Array | None) -> bool:
+    """Along an axis of unknown length, `other` must be broadcast, or be cut into as many blocks."""
+    if other is None:
+        return True
+    pairs = zip(x.chunks[::-1], other.chunks[::-1], strict=False)
+    return other.ndim <= x.ndim and all(
+        sum(theirs) == 1
+        or (
+            math.isnan(sum(ours)) == math.isnan(sum(theirs))
+            and (len(ours) == len(theirs) or not math.isnan(sum(ours)))
+        )
+        for ours, theirs in pairs
+    )
+
+
+def _with_sizes(array: Any) -> Any:
+    """If they are unknown, this is the one step that computes anything at once."""
+    is_unknown = array is not None and math.isnan(array.size)
+    return array.copy().compute_chunk_sizes() if is_unknown else array
+
+
+def _chunked_like(array: da.Array | None, x: da.Array) -> da.Array | None:
+    if array is None or array.ndim == 0:
+        return array
+    pairs = enumerate(zip(array.shape, x.chunks[-array.ndim :], strict=True))
+    return array.rechunk(
+        {i: 1 if n == 1 else sizes for i, (n, sizes) in pairs if not math.isnan(n)}
+    )
+
+
+def _map_blocks(function: Callable, dtype: Any, chunks: tuple, *arrays: Any, **axes: int) -> Any:
+    meta = np.empty((0,) * len(chunks), dtype)
+    return da.map_blocks(function, *arrays, dtype=dtype, chunks=chunks, meta=meta, **axes)
+
+
+def _whole_rows(operation: Operation, axes: tuple, temperature: float, x: Any, mask: Any) -> Any:
+    with single_threaded():
+        return np.asarray(apply(operation, x, axes, temperature, mask, None))
+
+
+def _stream(
+    operation: Operation, axes: tuple, coldness: float, operands: list, statistics: NDArray
+) -> None:
+    """Measure a block if `operands` hold no result, and otherwise finish it."""
+    x, b, mask, out, sign = operands
+    x = check.real_array(x, "x")
+    b = None if b is None else check.broadcast(check.real_array(b, "b"), x.shape, "b")
+    arrays = x, b, check.mask_array(mask, x.shape), out, sign
+    if x.size:
+        line = dense_form(WIDE.dtype, kept_shape(x.shape, axes))
+        stream = Stream(operation, Layout((*arrays, line), x.shape, axes, WIDE), may_keep=False)
+        stream.launch(
+            1, tuple(map(id, arrays)), statistics, 1, out is None, out is not None, coldness
+        )
+
+
+def _measure(operation: Operation, axes: tuple, coldness: float, x: Any, b: Any, mask: Any) -> Any:
+    statistics = np.empty((2, 3, *kept_shape(x.shape, axes)))
+    statistics[1].T[...] = NO_ENTRIES
+    _stream(operation, axes, coldness, [x, b, mask, None, None], statistics)
+    return statistics[1]
+
+
+def _as_it_is(parts: NDArray, axis: tuple, keepdims: bool) -> NDArray:
+    return parts
+
+
+def _merge(parts: NDArray, axis: tuple, keepdims: bool, coldness: float) -> NDArray:
+    shape, n_parts = kept_shape(parts.shape, axis), math.prod(parts.shape[i] for i in axis)
+    statistics = np.empty((1 + n_parts, 3, math.prod(shape[1:])))
+    statistics[1:] = np.moveaxis(parts, axis, range(len(axis))).reshape(statistics[1:].shape)
+    merge_parts(statistics, coldness)
+    return statistics[0].reshape(shape).copy()
+
+
+def _finish(
+    operation: Operation, axes: tuple, coldness: float, dtype: Any, x: Any, mask: Any, merged: Any
+) -> NDArray:
+    out = np.empty(x.shape, dtype)
+    _stream(operation, axes, coldness, [x, None, mask, out, None], np.ascontiguousarray(merged))
+    return out
+
+
+def _logarithms(dtype: Any, return_sign: bool, merged: NDArray) -> NDArray:
+    """The logsumexp of each row, and then its sign."""
+    pairs = np.zeros((2, *merged.shape[1:]), dtype)
+    operands = [merged[0], None, None, pairs[0], pairs[1] if return_sign else None]
+    _stream(Operation.LOGSUMEXP, (), 1.0, operands, np.ascontiguousarray(merged))
+    return pairs

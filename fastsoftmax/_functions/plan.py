@@ -1,161 +1,166 @@
-"""The one place that chooses a loop shape for a reduction over some axes of an array.
+"""Plan a call of an array function once, and run it often.
 
-The shapes are: lanes along a long row; lanes across rows, for short rows and leading axes; and
-the chunks of a few very long rows shared among threads.
+A plan is made from the operands' *forms*, never from the arrays. So it cannot depend on their
+values, addresses or flags, and it is right for every call that has the same key. What does depend
+on those is checked on every call.
 """
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments.out import is_plain_out
-from .._kernels import block_sizes
-from .._kernels.formulas.softmax import LOGSUMEXP
-from .._kernels.memory.blocks import Matrix
-from .._kernels.memory.panels import buffer_shape, count_strips
-from .._kernels.reductions import losses, rows, streaming
-from .._runtime.threads import WORK_PER_THREAD, count_shares
+from .._arguments import checks as check
+from .._arguments.dtypes import LEAST_MILD, MOST_MILD, result_dtype
+from .._arguments.out import check_out, check_writable, spoils
+from .._kernels.formulas.softmax import Operation
 from .._simd.convert import KINDS
-from .._simd.pointer import data_address, lanes
-from .._simd.target import VECTOR_BYTES
-from .axes import Layout, Operands
+from .axes import Form, Layout, dense_form, kept_shape
+from .loops import choose_loop
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_SMALL = 2 * WORK_PER_THREAD
-
-
-def is_few_rows(x: NDArray) -> bool:
-    """Whether `x` is contiguous floats, and so small that planning would outlast the kernel."""
-    is_plain = x.ndim > 0 and x.dtype in _FLOATS and x.flags.carray
-    return is_plain and 0 < x.size < min(_SMALL, block_sizes.FEW_ROWS * x.shape[-1])
+MOST_PLANS = 2048  # of about 3 kB each
+COLDEST = 2.0**-1023  # the least temperature that has an inverse
+PYTHON_NUMBERS = int, float, bool
 
 
-def reduce_contiguous(operation: int, x: NDArray, axis: Any, coldness: float, out: Any) -> Any:
-    """The result of a plain call on a contiguous array, with no planning. None for other calls."""
-    size, shape, dtype = x.size, x.shape, x.dtype
-    is_small = size < _SMALL and x.flags.carray
-    if not (size and shape and dtype in _FLOATS and (is_small or x.flags.c_contiguous)):
-        return None
-    kept: tuple[int, ...]
-    if axis is None or (len(shape) == 1 and type(axis) is int and -1 <= axis <= 0):
-        n_entries, kept, down = size, (), False
-    elif type(axis) is int and (axis == -1 or axis == len(shape) - 1):
-        n_entries, kept, down = shape[-1], shape[:-1], False
-        is_small &= size <= block_sizes.FEW_ROWS * n_entries or n_entries > block_sizes.SHORT_ROW
-    elif type(axis) is int and axis == 0 and _suits_columns(size // shape[0], shape[0], x):
-        n_entries, kept, down = shape[0], shape[1:], True
+def apply(
+    operation: Operation,
+    x: Any,
+    axis: Any,
+    temperature: Any,
+    where: Any,
+    out: Any,
+    second: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """Any function but the Jacobian. `second` is `b`, or a backward function's `grad`."""
+    is_mild = type(temperature) is float and LEAST_MILD < temperature < MOST_MILD
+    if not is_mild:
+        temperature = max(check.check_temperature(temperature), COLDEST)
+        is_mild = LEAST_MILD < temperature < MOST_MILD
+    if type(x) is not np.ndarray or not KINDS.get(x.dtype):
+        if check.is_dask(x):
+            from .dask import lazily
+
+            return lazily(
+                operation, x, axis, temperature, where, out, second, keepdims, return_sign
+            )
+        x = check.real_array(x, "a" if operation is Operation.LOGSUMEXP else "x")
+    if type(axis) is not int and axis is not None:  # a key would not tell 1.0 from 1
+        listed = axis if isinstance(axis, tuple | list) else [axis]
+        axis = tuple([check.integer(one, "axis") for one in listed])
+
+    if second is None and where is None and out is None and not (keepdims or return_sign):
+        plan = plan_for(operation, axis, is_mild, x.dtype, x.shape, x.strides)
     else:
-        return None
-    if out is None:
-        out = np.empty(kept if operation == LOGSUMEXP else shape, dtype)
-    elif not is_plain_out(out, x):
-        return None
+        given, is_number = second, type(second) in PYTHON_NUMBERS
+        second = None if second is None else check.real_array(second, "b")
+        where = None if where is None else check.as_array(where, "where")
+        if out is not None:
+            check_writable(out)
+        others = _key(second), _key(where), _key(out), is_number, keepdims, return_sign
+        plan = plan_for(operation, axis, is_mild, x.dtype, x.shape, x.strides, *others)
+        if out is not None and plan.is_spoilt(out, x, second, where):
+            apart = np.empty_like(out, subok=False)
+            found = apply(
+                operation, x, axis, temperature, where, apart, given, keepdims, return_sign
+            )
+            out[...] = apart
+            return (out, found[1]) if return_sign else out
 
-    if is_small and len(shape) == 1 and operation != LOGSUMEXP:  # even flattening would show
-        rows.few_rows(operation, size, x, out, coldness)
-        return out
-    if is_small:
-        kernel = rows.few_columns if down else rows.few_rows
-        kernel(operation, n_entries, x.ravel(), out.ravel(), coldness)
-    else:
-        n_rows = size // n_entries
-        source, result = _as_rows(x, n_rows, down), _as_rows(out, n_rows, down)
-        if not _reduce_direct(operation, n_rows, n_entries, source, result, dtype.type(coldness)):
-            return None
-    return out if out.ndim else out[()]
-
-
-def _as_rows(array: NDArray, n_rows: int, down: bool) -> Matrix:
-    """A contiguous array as that many rows, which lie end to end or run `down` side by side."""
-    size = array.itemsize
-    strides = (size, n_rows * size) if down else (array.nbytes // n_rows, size)
-    return Matrix(data_address(array), KINDS[array.dtype], *strides)
+    result = plan.allocate() if out is None else out
+    sign = plan.allocate() if return_sign else None
+    plan.run(x, second, where, result, sign, 1 / temperature)
+    if out is None and not plan.shape:
+        result = result[()]
+    return result if sign is None else (result, sign[()])
 
 
-def _suits_columns(n_rows: int, n_entries: int, like: Any) -> bool:
-    """Whether rows side by side fill enough of a vector, and a strip of them stays in cache."""
-    fits = n_entries * VECTOR_BYTES <= block_sizes.CACHED_STRIP_BYTES
-    return n_entries <= block_sizes.FEW_ENTRIES or (fits and 4 * n_rows >= lanes(like))
+def _key(array: NDArray | None) -> tuple | None:
+    return None if array is None else (array.dtype, array.shape, array.strides)
 
 
-def _reduce_direct(
-    operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: np.floating
-) -> bool:
-    """Run a kernel that works where the operands lie. False if none suits their shape."""
-    work, size = n_rows * n_entries, like.itemsize
-    if x.column_stride == size and (out.column_stride == size or operation == LOGSUMEXP):
-        n_shares = count_shares(work, n_rows * (1 + n_entries // block_sizes.SPLIT_ROW))
-        if n_rows < n_shares or n_entries * size > block_sizes.CACHED_ROW_BYTES:
-            return False
-        kernel = rows.short_rows if n_entries <= block_sizes.SHORT_ROW else rows.long_rows
-    elif x.row_stride == out.row_stride == size and _suits_columns(n_rows, n_entries, like):
-        n_shares, kernel = count_shares(work, n_rows // lanes(like)), rows.columns
-    else:
-        return False
-    kernel(n_shares, operation, n_rows, n_entries, x, out, like)
-    return True
+def joint_dtype(x: np.dtype, second: np.dtype | None, is_number: bool) -> np.dtype:
+    """Of the result. A Python number takes the array's precision, as in NumPy's arithmetic."""
+    return result_dtype(x if second is None or is_number else np.promote_types(x, second))
 
 
-def reduce(
-    operation: int,
-    operands: Operands,
-    shape: tuple[int, ...],
-    axes: tuple[int, ...],
-    coldness: np.floating,
-) -> None:
-    """Run an array function on the non-empty operands that `streaming` lists."""
-    layout = Layout(operands, shape, axes, coldness)
-    x, out = layout.matrix(streaming.X), layout.matrix(streaming.OUT)
-    n_rows, n_entries = layout.rows[0].length, layout.entries[0].length
-    is_plain = (
-        len(layout.rows) == len(layout.entries) == 1
-        and all(operands[i] is None for i in (streaming.SECOND, streaming.MASK, streaming.SIGN))
-        and x.kind == out.kind == KINDS[coldness.dtype]
-        and not any(stride % coldness.itemsize for stride in (*x[2:], *out[2:]))
-    )
-    if not (is_plain and _reduce_direct(operation, n_rows, n_entries, x, out, coldness)):
-        _stream(operation, layout, math.prod(shape))
+def _hollow(form: Form) -> NDArray:
+    """An array of that dtype and shape, for the checks that take one."""
+    return np.broadcast_to(np.empty((), form.dtype), form.shape)
 
 
-def _stream(operation: int, layout: Layout, work: int) -> None:
-    panels, table, like = layout.panels(), layout.table(), layout.like
-    n_shares = count_shares(work, max(panels.n_panels, panels.n_chunks))
-    split = panels.n_panels < n_shares
-    scratch = layout.scratch(panels, n_shares, streaming.N_BUFFERS)
-    n_strips = count_strips(panels, *buffer_shape(panels, layout.width), layout.width)
-    places = panels.n_panels if split else 1
-    statistics = np.zeros(
-        (n_shares, places, n_strips, streaming.N_STATISTICS, layout.width), like.dtype
-    )
+class Plan:
+    """How to run an operation on any arrays of these forms. Making it checks all that they show."""
 
-    def run(first: int, last: int) -> None:
-        streaming.stream(n_shares, operation, first, last, table, panels, scratch, statistics, like)
+    def __init__(
+        self,
+        operation: Operation,
+        axis: Any,
+        is_mild: bool,
+        x_dtype: np.dtype,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        second: Any = None,
+        mask: Any = None,
+        out: Any = None,
+        is_number: bool = False,
+        keepdims: bool = False,
+        return_sign: bool = False,
+    ) -> None:
+        operation, x = Operation(operation), Form(x_dtype, shape, strides)
+        second, mask, out = (form and Form(*form) for form in (second, mask, out))
+        self.reduces = operation is Operation.LOGSUMEXP
+        if self.reduces:
+            shape = weighted_shape(shape or (1,), second.shape if second else ())
+        axes = check.normalise_axes(axis, len(shape))
+        if mask:
+            check.mask_array(_hollow(mask), shape)
+        if second:
+            check.broadcast(_hollow(second), shape, "grad")
 
-    first_phase = streaming.FIND_MAX if operation <= LOGSUMEXP else streaming.SUM
-    if not split:
-        run(first_phase, streaming.WRITE)
-        return
-    tops, sums = statistics[..., streaming.TOP, :], statistics[..., streaming.PEAK :, :]
-    if first_phase == streaming.FIND_MAX:
-        tops[:] = -np.inf
-        run(streaming.FIND_MAX, streaming.FIND_MAX)
-        tops[:] = tops.max(axis=0)
-    run(streaming.SUM, streaming.SUM)
-    with np.errstate(all="ignore"):
-        sums[:] = sums.sum(axis=0, dtype=np.float64)
-    run(streaming.WRITE, streaming.WRITE)
+        dtype = joint_dtype(x.dtype, second and second.dtype, is_number)
+        # Weights may lie anywhere in float32's range or beyond, and their products further still.
+        is_single = dtype.itemsize < 8 and is_mild and not (self.reduces and second)
+        like = np.float32(1) if is_single else np.float64(1)
+        kept = kept_shape(shape, axes)
+        dropped = axes if self.reduces and not keepdims else ()
+        if self.reduces:
+            fresh = dense_form(dtype, tuple([n for i, n in enumerate(kept) if i not in dropped]))
+        else:
+            fresh = dense_form(dtype, shape, x)
+        if out:
+            check_out(out, fresh.shape, dtype)
+        self.shape, self.allocate = fresh.shape, fresh.allocator()
+
+        if 0 in shape:
+            self.run: Any = _fill_empty_sums
+            return
+        result, sign = (out or fresh).expanded(dropped), fresh.expanded(dropped)
+        operands = x, second, mask, result, sign if return_sign else None
+        layout = Layout((*operands, dense_form(like.dtype, kept, result)), shape, axes, like)
+        self.run = choose_loop(operation, layout).run
+
+    def is_spoilt(self, out: NDArray, x: NDArray, second: Any, mask: Any) -> bool:
+        if self.reduces:
+            return spoils(out, (), (x, second, mask))
+        return spoils(out, (x, second), (mask,))
 
 
-def reduce_losses(
-    operands: Operands, shape: tuple[int, ...], options: losses.Options, like: np.floating
-) -> float:
-    """Run the cross-entropy kernel on the non-empty operands that it lists, and sum the losses."""
-    layout = Layout(operands, shape, (len(shape) - 1,), like)
-    panels = layout.panels(whole_rows=True)
-    n_shares = count_shares(math.prod(shape), panels.n_panels)
-    table, totals = layout.table(), np.empty(n_shares)
-    scratch = layout.scratch(panels, n_shares, losses.buffers_needed(table, panels, options, like))
-    losses.losses(n_shares, table, panels, options, scratch, totals, like)
-    return float(sum(totals.tolist()))
+plan_for = functools.lru_cache(MOST_PLANS)(Plan)
+
+
+def weighted_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise ValueError(f"b has shape {b}, which does not broadcast with {a}") from None
+
+
+def _fill_empty_sums(x: Any, b: Any, mask: Any, out: NDArray, sign: Any, coldness: float) -> None:
+    """With no entries, only logsumexp has anything to write."""
+    out[...] = -np.inf
+    if sign is not None:
+        sign[...] = 0

@@ -14,9 +14,10 @@ TILE_COLUMNS = 4 if REGISTERS == 32 else 2
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes
 FEW_ROWS = 256  # up to here, planning a better loop shape would take longer than it saves
-FEW_ENTRIES = 2048  # the same for the length of columns that are too few to fill a vector
+FEW_ENTRIES = 2048  # columns that are too few to fill a vector still take one, up to this length
 ROW_BATCH_BYTES = 8 << 10  # three batches of rows are in hand, and must fit the level-1 cache
-SPLIT_ROW = 250_000  # entries; a shorter row is not worth three launches and a second exp
+LEAST_SHARE_OF_ROW = 20_000  # entries; less is not worth the second launch that sharing rows takes
+PART_ENTRIES = 8192  # of a row that is shared: they stay in cache from their maximum to their sum
 SHORT_ROWS_SCRATCH = 32 * SHORT_ROW  # elements; on the stack, and well inside the level-1 cache
 CACHED_ROW_BYTES = 4 << 20  # a longer row's stored exponentials go to memory: recompute them
 CACHED_STRIP_BYTES = 2 << 20  # the same for a vector's worth of columns, a cache line a row

@@ -14,6 +14,8 @@ from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
+from fastsoftmax._functions import loops
+from fastsoftmax._functions.plan import plan_for
 from fastsoftmax._kernels import block_sizes
 from fastsoftmax._runtime import threads
 
@@ -37,10 +39,15 @@ LOOPS = {
 @pytest.fixture(params=[*LOOPS, "split"])
 def loop(request, monkeypatch):
     if request.param != "split":
-        return LOOPS[request.param]
+        yield LOOPS[request.param]
+        return
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 0.5)
+    monkeypatch.setattr(loops, "SMALL_WORK", 0)
     monkeypatch.setattr(block_sizes, "BLOCK_ELEMENTS", 1)
-    return LOOPS["masked"]
+    monkeypatch.setattr(block_sizes, "PART_ENTRIES", 2)
+    plan_for.cache_clear()
+    yield LOOPS["masked"]
+    plan_for.cache_clear()
 
 
 def exact(row, temperature=1):
@@ -316,7 +323,7 @@ def test_backward_agrees_with_finite_differences(rng, name, shape, axis, masked)
     assert_allclose(grad, expected, atol=1e-7)
 
 
-def test_derivatives_of_every_tail_stay_in_bounds(rng, dtype, route):
+def test_derivatives_of_every_tail_stay_in_bounds(rng, dtype):
     for length in range(1, 70):
         p, grad = rng.dirichlet(np.ones(length), 3), rng.normal(size=(3, length))
         p_in, log_p_in, grad_in = (fenced(a.astype(dtype)) for a in (p, np.log(p), grad))
@@ -336,7 +343,7 @@ def test_backward_on_one_very_long_row(rng):
 
 
 @pytest.mark.parametrize("shape", [(1,), (4,), (3, 2, 5), (2, 60), (0, 3), (3, 0)])
-def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, route, shape):
+def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, shape):
     x, grad = rng.normal(size=(2, *shape))
     p = fs.softmax(x, -1, temperature=2)
     jacobian = fs.softmax_jacobian(p, temperature=2)

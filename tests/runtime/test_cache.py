@@ -12,8 +12,9 @@ from ..helpers import run_code
 
 PROBE = """
 import numpy as np, fastsoftmax as fs
-from fastsoftmax._kernels.reductions.rows import few_rows
-print(fs.softmax(np.zeros(4, "{}"))[0], "hit" if few_rows.stats.cache_hits else "miss")
+from fastsoftmax._kernels.reductions.direct import LONG_ROWS
+kernel = next(iter(LONG_ROWS.values())).serial
+print(fs.softmax(np.zeros(4, "{}"))[0], "hit" if kernel.stats.cache_hits else "miss")
 """
 
 

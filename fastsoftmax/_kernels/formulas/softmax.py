@@ -20,7 +20,7 @@ Statistic: TypeAlias = tuple[Vector, Vector, Vector]  # top, peak, rest
 
 
 class Operation(enum.IntEnum):
-    """What is done to each row. The kernels take its `value`."""
+    """What is done to each row. Each has kernels of its own, in tables that it is the key of."""
 
     SOFTMAX = enum.auto()
     LOG_SOFTMAX = enum.auto()

@@ -7,16 +7,19 @@ and a *chunk* its entries.
 
 from typing import NamedTuple
 
+from numpy import intp
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
-from ..._simd.pointer import Pointer, lanes
+from ..._simd.pointer import Pointer, lanes, pointer_at
 from ..._simd.strip import Strip, across, along
+from ..._simd.vector import Vector, first_lane, load, splat, store
 from .blocks import Matrix, Rows, corner, flipped, padded
 
 # A table has a line per operand: address, kind, then a stride for each axis. Its last line has the
 # axes' lengths. The axes are the block's rows, its entries, the outer rows, the outer entries.
 ADDRESS, KIND, ROW_AXIS, ENTRY_AXIS, OUTER_AXES = range(5)
+HEADER_BYTES = object.__basicsize__  # NumPy's C API puts an array's data pointer right after these
 
 
 class Panels(NamedTuple):
@@ -30,6 +33,25 @@ class Panels(NamedTuple):
     n_panels: int
     n_chunks: int  # in one panel
     first_outer_entry_axis: int
+    all_rows: int  # in all the panels
+
+
+@inline
+def data_of(array: int) -> int:
+    """The address of an array's data, given its `id`.
+
+    Python finds an `id` in a tenth of the time that an address takes. And unlike the array itself,
+    it does not have the kernel compiled again for each dtype, dimension and layout.
+    """
+    return pointer_at(intp(0), array + HEADER_BYTES)[0]
+
+
+@inline
+def bind(table: NDArray, arrays: tuple) -> None:
+    """Fill in the addresses, given the `id` of each operand in use. Each share writes the same."""
+    for operand in range(len(arrays)):
+        is_used = table[operand, ADDRESS] != 0 and arrays[operand] != 0
+        table[operand, ADDRESS] = data_of(arrays[operand]) if is_used else 0
 
 
 @routine
@@ -44,6 +66,8 @@ def outer_offset(table: NDArray, operand: int, index: int, first_axis: int, stop
 @inline
 def locate(index: int, length: int, size: int) -> tuple[int, int, int]:
     """Piece `index` of an axis cut into pieces of `size`: its outer index, start and length."""
+    if index * size < length:  # as is usual, and divisions would be most of a small call
+        return 0, index * size, min(size, length - index * size)
     outer, piece = divmod(index, (length + size - 1) // size)
     return outer, piece * size, min(size, length - piece * size)
 
@@ -61,8 +85,13 @@ def block_of(table: NDArray, panels: Panels, operand: int, panel: int, chunk: in
 
 
 @inline
+def count_rows(panels: Panels, panel: int) -> int:
+    return locate(panel, panels.n_rows, panels.panel_rows)[2]
+
+
+@routine
 def block_shape(panels: Panels, panel: int, chunk: int) -> tuple[int, int]:
-    rows = locate(panel, panels.n_rows, panels.panel_rows)[2]
+    rows = count_rows(panels, panel)
     entries = locate(chunk, panels.n_entries, panels.chunk_entries)[2]
     return (rows, entries) if panels.along else (entries, rows)
 
@@ -95,3 +124,17 @@ def strip_of(
         return along(start + number * step, width, fill)
     first = number * lanes(start)
     return across(start + first, step, height, width - first, fill)
+
+
+@inline
+def load_for_strip(by_row: Pointer, is_along: bool, number: int) -> Vector:
+    """A strip's share of one number for each row of the panel."""
+    return splat(by_row, by_row[number]) if is_along else load(by_row + number * lanes(by_row))
+
+
+@inline
+def store_for_strip(by_row: Pointer, is_along: bool, number: int, values: Vector) -> None:
+    if is_along:
+        by_row[number] = first_lane(values)
+    else:
+        store(by_row + number * lanes(by_row), values)

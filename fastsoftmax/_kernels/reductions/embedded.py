@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, kernel, routine
 from ..._simd.convert import SIZE_BITS
-from ..._simd.pointer import pointer_at, stack
+from ..._simd.elementary import log1p
+from ..._simd.pointer import pointer_at
 from ..._simd.strip import Strip, along, moved, scattered
-from ..._simd.vector import first_lane, load, maximum, splat, store
+from ..._simd.summation import add, empty_sum, value
+from ..._simd.vector import first_lane, maximum, splat
+from ..formulas import softmax as formula
 from ..formulas.cross_entropy import cross_entropy, label_along
 from ..formulas.outcomes import Outcomes
-from ..formulas.softmax import LOGSUMEXP, find_max
-from ..memory.blocks import Matrix, direct_rows, entry, flipped, is_direct
-from . import streaming
-from .rows import along_columns, along_rows, each_row
-from .streaming import STATISTICS_SIZE  # by name, because a module attribute is not a literal
+from ..formulas.softmax import LOGSUMEXP, SOFTMAX
+from ..memory.blocks import Matrix, corner, direct_rows, entry, is_direct
+from .rows import ALONG
 
+SOFTMAX_ROWS, LOG_SOFTMAX_ROWS, LOGSUMEXP_ROWS = ALONG.values()
 BAD_LABEL, BAD_WEIGHT = -1.0, -2.0  # what `total_weight` gives instead of a total
 NEVER = 1 << 62  # a period that no stride is a multiple of
 
@@ -64,12 +66,16 @@ def reduce_contiguous(
     operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: float
 ) -> None:
     """Reduce each of some contiguous rows. For logsumexp, `out` has one column."""
-    if n_entries:
-        along_rows(operation, n_rows, n_entries, direct_rows(x, like), direct_rows(out, like), like)
+    rows, results = direct_rows(x, like), direct_rows(out, like)
+    if n_entries == 0:
+        for i in range(n_rows if operation == LOGSUMEXP else 0):
+            results[0][i * results[1]] = -inf
+    elif operation == SOFTMAX:
+        SOFTMAX_ROWS(n_rows, n_entries, rows, results, 1.0)
     elif operation == LOGSUMEXP:
-        start, step = direct_rows(out, like)
-        for i in range(n_rows):
-            start[i * step] = -inf
+        LOGSUMEXP_ROWS(n_rows, n_entries, rows, results, 1.0)
+    else:
+        LOG_SOFTMAX_ROWS(n_rows, n_entries, rows, results, 1.0)
 
 
 @kernel
@@ -79,14 +85,9 @@ def reduce_rows(
     """The same for any strides."""
     if n_entries == 0 or (is_direct(x, like) and (operation == LOGSUMEXP or is_direct(out, like))):
         reduce_contiguous(operation, n_rows, n_entries, x, out, like)
-    elif is_direct(flipped(x), like) and is_direct(flipped(out), like):
-        columns, results = direct_rows(flipped(x), like), direct_rows(flipped(out), like)
-        along_columns(operation, n_entries, n_rows, columns, results, like)
-    else:
-        row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, -inf, like)
-        each_row(
-            operation, n_rows, row, direct_rows(x, like)[1], result, direct_rows(out, like), like
-        )
+        return
+    for i in range(n_rows):
+        reduce_whole(operation, 1, n_entries, corner(x, i, 0), corner(out, i, 0), like)
 
 
 @kernel
@@ -94,22 +95,25 @@ def reduce_whole(
     operation: int, n_rows: int, n_entries: int, x: Matrix, out: Matrix, like: float
 ) -> None:
     """Reduce a whole matrix, taking its rows as the chunks of one long row."""
-    statistics, n_rows = stack(like, STATISTICS_SIZE), n_rows if n_entries else 0
-    streaming.forget(statistics, 1)
     row, result = first_row(x, n_entries, -inf, like), first_row(out, n_entries, 0.0, like)
     x_step, out_step = direct_rows(x, like)[1], direct_rows(out, like)[1]
+    top, peak, rests = splat(like, -inf), splat(like, 0.0), empty_sum(like)
     for i in range(n_rows):
-        store(statistics, maximum(load(statistics), find_max(moved(row, i * x_step))))
+        top = maximum(top, formula.find_max(moved(row, i * x_step)))
     for i in range(n_rows):
-        streaming.sum_chunk(operation, moved(row, i * x_step), row, False, like, statistics)
+        more_peak, more_rest = formula.sum_exp(moved(row, i * x_step), top, 1.0, row, False)
+        peak, rests = peak + more_peak, add(rests, i, more_rest)
     if operation == LOGSUMEXP:
-        top, peak, rest = streaming.recall(statistics)
-        pointer_at(like, out.address)[0] = first_lane(streaming.signed_log_sum(top, peak, rest)[0])
+        total = formula.signed_log_sum(top, peak, value(rests))[0]
+        pointer_at(like, out.address)[0] = first_lane(total)
         return
+    excess = formula.excess_over_top(top, peak, value(rests))
     for i in range(n_rows):
-        streaming.write_chunk(
-            operation, moved(row, i * x_step), row, like, statistics, moved(result, i * out_step)
-        )
+        source, target = moved(row, i * x_step), moved(result, i * out_step)
+        if operation == SOFTMAX:
+            formula.store_softmax(source, top, 1.0, 1.0 + excess, target)
+        else:
+            formula.store_log_softmax(source, top, 1.0, log1p(excess), target)
 
 
 @kernel

@@ -1,241 +1,290 @@
-"""The general kernel of the array functions: any axes, strides, dtype, mask and weights.
+"""The general kernels of the array functions: any axes, strides, dtype, mask and weights.
 
-A panel's chunks stream past once for each phase, and between chunks only a few vectors per strip
-are remembered. So rows may be of any length, and their chunks may be shared among threads.
+A panel's chunks stream past to find its rows' statistics, and again to write their results. Long
+rows are cut into *parts*, for threads or by Dask. Then one launch saves the statistics of each
+part, they are merged, and another launch finishes the rows.
 """
 
+from collections.abc import Callable
 from math import inf, nan
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._runtime.threads import Threaded, share_of
-from ..._simd.elementary import exp, log, log1p
-from ..._simd.pointer import Pointer, lanes, pointer
-from ..._simd.strip import Strip, row_sum
-from ..._simd.summation import add, add_compensated, empty_sum, value
-from ..._simd.target import VECTOR_BYTES
-from ..._simd.vector import Vector, load, maximum, splat, store, where
-from ..formulas.softmax import (
-    LOG_SOFTMAX,
-    LOGSUMEXP,
-    SOFTMAX,
-    SOFTMAX_BACKWARD,
-    excess_over_top,
-    find_max,
-    shift,
-    store_log_softmax,
-    sum_exp,
+from ..._simd.convert import SIZE_BITS
+from ..._simd.elementary import exp
+from ..._simd.pointer import Pointer, lanes, stack
+from ..._simd.strip import along
+from ..._simd.summation import add_compensated
+from ..._simd.vector import Vector, maximum, splat, store, where
+from ..block_sizes import PANEL_LANES
+from ..formulas import passes
+from ..formulas.softmax import Statistic, excess_over_top, find_max, scale, shift, signed_log_sum
+from ..memory.blocks import (
+    Matrix,
+    Rows,
+    aligned,
+    direct_rows,
+    fetch,
+    flipped,
+    is_direct,
+    read_block,
+    write_block,
 )
-from ..memory.blocks import aligned, direct_rows, fetch, is_direct, write_block
-from ..memory.panels import Panels, block_of, block_shape, buffer, count_strips, strip_of
+from ..memory.panels import (
+    ADDRESS,
+    Panels,
+    bind,
+    block_of,
+    block_shape,
+    buffer,
+    count_rows,
+    count_strips,
+    load_for_strip,
+    store_for_strip,
+    strip_of,
+)
+from ..variants import variant
 
-X, SECOND, MASK, OUT, SIGN = range(5)  # operands; SECOND is `b`, or a backward function's `grad`
+# The operands. SECOND is `b`, or a backward function's `grad`. STATISTICS has the shape
+# (1 + parts, 3, rows): those of the whole rows, and then those of each part.
+X, SECOND, MASK, OUT, SIGN, STATISTICS = range(6)
 N_BUFFERS = 4
-FIND_MAX, SUM, WRITE = range(3)  # phases
-TOP, PEAK, PEAK_EXCESS, REST, REST_EXCESS, N_STATISTICS = range(6)  # remembered for each strip
-STATISTICS_SIZE = N_STATISTICS * VECTOR_BYTES // 4  # elements, at most
+# A panel's state is lines of one number for each row: its statistic, what rounding has added to
+# the two sums, and the maximum of the part in hand.
+TOP, PEAK, REST, PEAK_EXCESS, REST_EXCESS, OWN_TOP, STATE_SIZE = range(
+    0, 7 * PANEL_LANES, PANEL_LANES
+)
+
+
+class Call(NamedTuple):
+    table: NDArray
+    panels: Panels
+    coldness: float
+    nothing: float
+    weighted: bool  # SECOND holds weights
+    scratch: Pointer
+    state: Pointer
 
 
 @routine
-def hide(x: Strip, mask: Strip, fill: float, out: Strip) -> None:
-    for j in range(len(x)):
-        out[j] = where(mask[j] == 0.0, fill, x[j])
-
-
-@inline
-def sum_weighted_exp(x: Strip, b: Strip, top: Vector) -> tuple[Vector, Vector]:
-    """`peak` and `rest` of `sum_j b_j exp(x_j - top)`."""
-    peak, rest = empty_sum(x), empty_sum(x)
-    for j in range(len(x)):
-        entry, weight = x[j], b[j]
-        peak = add(peak, j, where(entry == top, weight, 0.0))
-        rest = add(rest, j, where(entry == top, 0.0, weight * exp(entry - top)))
-    return row_sum(x, value(peak)), row_sum(x, value(rest))
-
-
-@inline
-def remember_sum(statistic: Pointer, term: Vector) -> None:
-    excess = statistic + lanes(statistic)
-    total, error = add_compensated(load(statistic), load(excess), term)
-    store(statistic, total)
-    store(excess, error)
-
-
-@inline
-def forget(statistics: Pointer, n_strips: int) -> None:
-    for i in range(n_strips * N_STATISTICS):
-        store(
-            statistics + i * lanes(statistics), splat(statistics, 0.0 if i % N_STATISTICS else -inf)
-        )
-
-
-@inline
-def recall(statistics: Pointer) -> tuple[Vector, Vector, Vector]:
-    width = lanes(statistics)
-    return load(statistics), load(statistics + PEAK * width), load(statistics + REST * width)
-
-
-@inline
-def sum_chunk(
-    operation: int, x: Strip, second: Strip, has_second: bool, coldness: float, statistics: Pointer
-) -> None:
-    top = load(statistics)
-    if not has_second:
-        peak, rest = sum_exp(x, top, coldness, x, False)
-    elif operation == LOGSUMEXP:
-        peak, rest = sum_weighted_exp(x, second, top)
-    else:
-        terms = empty_sum(x)
+def hide(block: Rows, mask: Rows, height: int, width: int, fill: float, out: Rows) -> Rows:
+    for i in range(height):
+        x, shown = along(block[0] + i * block[1], width, 0), along(mask[0] + i * mask[1], width, 0)
+        result = along(out[0] + i * out[1], width, 0)
         for j in range(len(x)):
-            terms = add(terms, j, x[j] * second[j] if operation == SOFTMAX_BACKWARD else second[j])
-        peak, rest = splat(x, 0.0), row_sum(x, value(terms))
-    remember_sum(statistics + PEAK * lanes(x), peak)
-    remember_sum(statistics + REST * lanes(x), rest)
-
-
-@inline
-def write_chunk(
-    operation: int, x: Strip, grad: Strip, coldness: float, statistics: Pointer, out: Strip
-) -> None:
-    top, peak, rest = recall(statistics)
-    if operation == SOFTMAX:
-        normaliser = 1.0 / (1.0 + excess_over_top(top, peak, rest))
-        for j in range(len(x)):
-            out[j] = exp(shift(x[j], top, coldness)) * normaliser
-    elif operation == LOG_SOFTMAX:
-        store_log_softmax(x, top, coldness, log1p(excess_over_top(top, peak, rest)), out)
-    elif operation == SOFTMAX_BACKWARD:  # x is p, and rest is sum_k p_k grad_k
-        for j in range(len(x)):
-            out[j] = x[j] * (grad[j] - rest) * coldness
-    else:  # x is log p, and rest is sum_k grad_k
-        for j in range(len(x)):
-            out[j] = (grad[j] - exp(x[j]) * rest) * coldness
+            result[j] = where(shown[j] == 0.0, fill, x[j])
+    return out
 
 
 @routine
-def run_phase(
-    operation: int,
-    phase: int,
-    table: NDArray,
-    panels: Panels,
-    panel: int,
-    chunk: int,
-    coldness: float,
-    scratch: Pointer,
-    statistics: Pointer,
-) -> None:
-    """Take one block through one phase."""
+def read(call: Call, operand: int, panel: int, chunk: int) -> Rows:
+    height, width = block_shape(call.panels, panel, chunk)
+    block = block_of(call.table, call.panels, operand, panel, chunk)
+    return fetch(block, height, width, buffer(call.panels, call.scratch, operand))
+
+
+@routine
+def read_chunk(call: Call, panel: int, chunk: int) -> tuple[Rows, Rows, Rows]:
+    """The blocks of X, SECOND and MASK, with the entries that take no part made harmless."""
+    table, panels, _, nothing, weighted, scratch, _ = call
     height, width = block_shape(panels, panel, chunk)
-    x_buffer, second_buffer = buffer(panels, scratch, X), buffer(panels, scratch, SECOND)
-    has_second, has_mask = table[SECOND, 0] != 0, table[MASK, 0] != 0
-    xs = fetch(block_of(table, panels, X, panel, chunk), height, width, x_buffer)
-    seconds = second_buffer
-    masks = buffer(panels, scratch, MASK)
-    outs = buffer(panels, scratch, OUT)
-    if has_second:
-        seconds = fetch(block_of(table, panels, SECOND, panel, chunk), height, width, seconds)
-    if has_mask:
-        masks = fetch(block_of(table, panels, MASK, panel, chunk), height, width, masks)
+    x = second = mask = read(call, X, panel, chunk)
+    if table[MASK, ADDRESS]:
+        mask = read(call, MASK, panel, chunk)
+        x = hide(x, mask, height, width, nothing, buffer(panels, scratch, X))
+    if table[SECOND, ADDRESS]:
+        second = read(call, SECOND, panel, chunk)
+        if table[MASK, ADDRESS]:
+            second = hide(second, mask, height, width, 0.0, buffer(panels, scratch, SECOND))
+        if weighted:  # an entry of zero weight must not set the shift
+            x = hide(x, second, height, width, nothing, buffer(panels, scratch, X))
+    return x, second, mask
+
+
+@inline
+def strips_of(call: Call, blocks: tuple, height: int, width: int, number: int) -> passes.Strips:
+    return (
+        strip_of(call.panels, blocks[0], height, width, number, call.nothing),
+        strip_of(call.panels, blocks[1], height, width, number, 0.0),
+        strip_of(call.panels, blocks[2], height, width, number, 0.0),
+    )
+
+
+@inline
+def recall(state: Pointer, is_along: bool, number: int) -> Statistic:
+    return (
+        load_for_strip(state + TOP, is_along, number),
+        load_for_strip(state + PEAK, is_along, number),
+        load_for_strip(state + REST, is_along, number),
+    )
+
+
+@inline
+def accumulate(total: Pointer, term: Vector, is_along: bool, number: int) -> None:
+    """Add to a strip's PEAK or REST."""
+    excess = total + (PEAK_EXCESS - PEAK)
+    new_total, new_excess = add_compensated(
+        load_for_strip(total, is_along, number), load_for_strip(excess, is_along, number), term
+    )
+    store_for_strip(total, is_along, number, new_total)
+    store_for_strip(excess, is_along, number, new_excess)
+
+
+@routine
+def find_tops(call: Call, panel: int, chunk: int, xs: Rows) -> None:
+    panels, tops = call.panels, call.state + TOP
+    height, width = block_shape(panels, panel, chunk)
+    for number in range(count_strips(panels, height, width, lanes(tops))):
+        top = find_max(strip_of(panels, xs, height, width, number, -inf))
+        earlier = load_for_strip(tops, panels.along, number)
+        store_for_strip(tops, panels.along, number, maximum(earlier, top))
+
+
+@inline
+def add_sums(call: Call, panel: int, chunk: int, blocks: tuple, sums: Callable) -> None:
+    _, panels, coldness, _, _, _, state = call
+    height, width = block_shape(panels, panel, chunk)
+    for number in range(count_strips(panels, height, width, lanes(state))):
+        top = load_for_strip(state + TOP, panels.along, number)
+        peak, rest = sums(strips_of(call, blocks, height, width, number), top, coldness)
+        accumulate(state + PEAK, peak, panels.along, number)
+        accumulate(state + REST, rest, panels.along, number)
+
+
+@inline
+def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: float) -> None:
+    table, panels, coldness, _, _, scratch, state = call
+    height, width = block_shape(panels, panel, chunk)
+    xs, seconds, masks = read_chunk(call, panel, chunk)
     target = block_of(table, panels, OUT, panel, chunk)
-    if is_direct(target, scratch):
-        outs = direct_rows(target, scratch)
-    nothing = 0.0 if operation == SOFTMAX_BACKWARD else -inf  # an entry of x that has no effect
-
-    for number in range(count_strips(panels, height, width, lanes(scratch))):
-        x = strip_of(panels, xs, height, width, number, nothing)
-        second = strip_of(panels, seconds, height, width, number, 0.0)
-        mask = strip_of(panels, masks, height, width, number, 0.0)
-        x_copy = strip_of(panels, x_buffer, height, width, number, nothing)
-        if has_mask:
-            hide(x, mask, nothing, x_copy)
-            x = x_copy
-        if has_mask and has_second:
-            second_copy = strip_of(panels, second_buffer, height, width, number, 0.0)
-            hide(second, mask, 0.0, second_copy)
-            second = second_copy
-        if has_second and operation == LOGSUMEXP:  # an entry of zero weight must not set the shift
-            hide(x, second, nothing, x_copy)
-            x = x_copy
-
-        remembered = statistics + number * N_STATISTICS * lanes(scratch)
-        if phase == FIND_MAX:
-            store(remembered, maximum(load(remembered), find_max(x)))
-        elif phase == SUM:
-            sum_chunk(operation, x, second, has_second, coldness, remembered)
-        else:
-            out = strip_of(panels, outs, height, width, number, 0.0)
-            write_chunk(operation, x, second, coldness, remembered, out)
-            if has_mask:
-                hide(out, mask, -inf if operation == LOG_SOFTMAX else 0.0, out)
-    if phase == WRITE and not is_direct(target, scratch):
+    direct = is_direct(target, state)
+    outs = direct_rows(target, state) if direct else buffer(panels, scratch, OUT)
+    for number in range(count_strips(panels, height, width, lanes(state))):
+        strips = strips_of(call, (xs, seconds, outs), height, width, number)
+        store(strips, recall(state, panels.along, number), coldness)
+    if table[MASK, ADDRESS]:
+        hide(outs, masks, height, width, masked, outs)
+    if not direct:
         write_block(target, height, width, outs)
 
 
 @inline
-def signed_log_sum(top: Vector, peak: Vector, rest: Vector) -> tuple[Vector, Vector]:
-    """`log |s|` and the sign of `s = exp(top) (peak + rest)`."""
-    total = peak + rest
-    sign = where(total > 0.0, 1.0, where(total < 0.0, -1.0, total))
-    excess = (sign * peak - 1.0) + sign * rest
-    result = top + where(abs(excess) < 0.5, log1p(excess), log(abs(total)))
-    return result, where(result == result, where(top == -inf, 0.0, sign), nan)
+def scale_chunk(call: Call, panel: int, chunk: int, own_tops: Pointer) -> None:
+    """Finish a softmax whose exponentials were kept, shifted by their own part's maxima."""
+    table, panels, coldness, _, _, _, state = call
+    height, width = block_shape(panels, panel, chunk)
+    outs = read(call, OUT, panel, chunk)
+    for number in range(count_strips(panels, height, width, lanes(state))):
+        top, peak, rest = recall(state, panels.along, number)
+        weight = exp(shift(load_for_strip(own_tops, panels.along, number), top, coldness))
+        out = strip_of(panels, outs, height, width, number, 0.0)
+        scale(out, weight / (1.0 + excess_over_top(top, peak, rest)))
+    if table[MASK, ADDRESS]:
+        hide(outs, read(call, MASK, panel, chunk), height, width, 0.0, outs)
 
 
 @routine
-def write_logsumexp(
-    table: NDArray, panels: Panels, panel: int, scratch: Pointer, statistics: Pointer
-) -> None:
-    height, width = block_shape(panels, panel, 0)
-    results, signs = buffer(panels, scratch, X), buffer(panels, scratch, SECOND)
-    wants_sign = table[SIGN, 0] != 0
-    for number in range(count_strips(panels, height, width, lanes(scratch))):
-        top, peak, rest = recall(statistics + number * N_STATISTICS * lanes(scratch))
-        result, sign = signed_log_sum(top, peak, rest)
-        position = number * (results[1] if panels.along else lanes(scratch))
-        store(results[0] + position, result if wants_sign else where(sign < 0.0, nan, result))
-        store(signs[0] + position, sign)
-    height, width = (height, 1) if panels.along else (1, width)
-    write_block(block_of(table, panels, OUT, panel, 0), height, width, results)
+def per_row(call: Call, operand: int, panel: int, line: int) -> Matrix:
+    """The panel's share of an operand that has lines of one number for each row, from `line` on."""
+    block = block_of(call.table, call.panels, operand, panel, 0)
+    address, kind, _, stride = flipped(block) if call.panels.along else block
+    line_bytes = call.panels.all_rows * (kind & SIZE_BITS)
+    return Matrix(address + line * line_bytes, kind, line_bytes, stride)
+
+
+@routine
+def write_logsumexp(call: Call, panel: int) -> None:
+    state, n_rows = call.state, count_rows(call.panels, panel)
+    results, signs = state + PEAK_EXCESS, state + REST_EXCESS  # whose work is done
+    wants_sign = call.table[SIGN, ADDRESS] != 0
+    for row in range(0, n_rows, lanes(state)):
+        result, sign = signed_log_sum(*recall(state + row, False, 0))
+        store(results + row, result if wants_sign else where(sign < 0.0, nan, result))
+        store(signs + row, sign)
+    write_block(per_row(call, OUT, panel, 0), 1, n_rows, (results, PANEL_LANES))
     if wants_sign:
-        write_block(block_of(table, panels, SIGN, panel, 0), height, width, signs)
+        write_block(per_row(call, SIGN, panel, 0), 1, n_rows, (signs, PANEL_LANES))
 
 
-@Threaded
-def stream(
-    share: int,
-    n_shares: int,
-    operation: int,
-    first_phase: int,
-    last_phase: int,
-    table: NDArray,
-    panels: Panels,
-    memory: NDArray,
-    statistics: NDArray,
-    coldness: float,
-) -> None:
-    """Either every phase on a share of the panels, or one phase on a share of each one's chunks.
+@inline
+def forget(state: Pointer, n_rows: int) -> None:
+    for row in range(0, n_rows, lanes(state)):
+        for line in range(TOP, STATE_SIZE, PANEL_LANES):
+            store(state + line + row, splat(state, -inf if line == TOP else 0.0))
 
-    In the second case `statistics[share]` has a place for each panel, and the caller merges the
-    shares' statistics between phases.
-    """
-    split = first_phase == last_phase
-    first_panel, stop_panel = (
-        (0, panels.n_panels) if split else share_of(panels.n_panels, share, n_shares)
-    )
-    first_chunk, stop_chunk = (
-        share_of(panels.n_chunks, share, n_shares) if split else (0, panels.n_chunks)
-    )
-    scratch = aligned(coldness, memory[share])
-    for panel in range(first_panel, stop_panel):
-        remembered = pointer(statistics[share, panel if split else 0])
-        if not split:
-            forget(remembered, statistics.shape[2])
-        for phase in range(first_phase, last_phase + 1):
-            if phase != WRITE or operation != LOGSUMEXP:
+
+def _stream(how: passes.Passes) -> Threaded:
+    name, sums, store, masked, nothing, shifts, keeps = how
+    reduces, weighted = store is None and not keeps, how is passes.WEIGHTED_LOGSUMEXP
+
+    @inline
+    @variant(name)
+    def measure(call: Call, panel: int, first: int, stop: int) -> None:
+        blocks = read_chunk(call, panel, first)
+        if shifts:
+            for chunk in range(first, stop):
+                if chunk > first:
+                    blocks = read_chunk(call, panel, chunk)
+                find_tops(call, panel, chunk, blocks[0])
+        for chunk in range(first, stop):
+            if stop - first > 1 and (shifts or chunk > first):  # otherwise it is still in hand
+                blocks = read_chunk(call, panel, chunk)
+            outs = read(call, OUT, panel, chunk) if keeps else blocks[0]
+            add_sums(call, panel, chunk, (blocks[0], blocks[1], outs), sums)
+
+    @Threaded
+    @variant(name)
+    def stream(
+        share: int,
+        n_shares: int,
+        table: NDArray,
+        arrays: tuple,
+        cuts: tuple,
+        n_parts: int,
+        measures: bool,
+        finishes: bool,
+        coldness: float,
+        memory: NDArray,
+    ) -> None:
+        """Take a share of the panels' parts. `cuts` are the fields of `Panels`.
+
+        Unless it `measures` the statistics it reads them, and unless it `finishes` it saves them.
+        """
+        bind(table, arrays)
+        panels, scratch = Panels(*cuts), aligned(memory, memory[share])
+        state = stack(scratch, STATE_SIZE)
+        call = Call(table, panels, coldness, nothing, weighted, scratch, state)
+        start, stop = share_of(panels.n_panels * n_parts, share, n_shares)
+        for piece in range(start, stop):
+            panel, part = divmod(piece, n_parts)
+            first_chunk, stop_chunk = share_of(panels.n_chunks, part, n_parts)
+            n_rows, own_line = count_rows(panels, panel), 3 * (1 + part)
+            forget(state, n_rows)
+            if measures:
+                measure(call, panel, first_chunk, stop_chunk)
+            else:
+                read_block(per_row(call, STATISTICS, panel, 0), 3, n_rows, (state, PANEL_LANES))
+
+            if not finishes:
+                saved = per_row(call, STATISTICS, panel, own_line)
+                write_block(saved, 3, n_rows, (state, PANEL_LANES))
+            elif reduces:
+                write_logsumexp(call, panel)
+            elif keeps:
+                own_tops = state + (TOP if measures else OWN_TOP)
+                if not measures:
+                    saved = per_row(call, STATISTICS, panel, own_line)
+                    read_block(saved, 1, n_rows, (own_tops, PANEL_LANES))
                 for chunk in range(first_chunk, stop_chunk):
-                    run_phase(
-                        operation, phase, table, panels, panel, chunk, coldness, scratch, remembered
-                    )
-            elif share == 0 or not split:
-                write_logsumexp(table, panels, panel, scratch, remembered)
+                    scale_chunk(call, panel, chunk, own_tops)
+            else:
+                for chunk in range(first_chunk, stop_chunk):
+                    write_chunk(call, panel, chunk, store, masked)  # type: ignore[arg-type]
+
+    return stream
+
+
+STREAMS = {how: _stream(how) for how in passes.ALL}
