@@ -46,12 +46,12 @@ def is_dask(value: object) -> bool:
 
 
 def is_sparse(value: object) -> bool:
-    return hasattr(type(value), "tocsr")
+    return hasattr(value.__class__, "tocsr")
 
 
 def refuse_query(value: object, name: str) -> None:
     """Two queries that run apart need not return their rows in the same order."""
-    if hasattr(type(value), "collect"):
+    if hasattr(value.__class__, "collect"):
         raise TypeError(
             f"{name} is a {type(value).__name__}, which has yet to run: call collect() on it, "
             "once, and take every argument from that result"

@@ -44,7 +44,7 @@ class DaskTable:
         self.feature_names = column_names(X) if is_frame(X) else None
         if is_frame(X):
             matching.warn_of_codes(X)
-        elif hasattr(X, "ndim") and X.ndim != 2:
+        elif isinstance(X, da.Array) or hasattr(X, "to_frame"):
             check.check_matrix(X.shape if isinstance(X, da.Array) else (math.nan,), X)
         given = {"X": X} | {name: column.value for name, column in columns.items()}
         lazy = {name: value for name, value in given.items() if check.is_dask(value)}

@@ -13,15 +13,17 @@ _DENSEST_SPARSE = 0.5
 
 
 def is_frame(value: object) -> bool:
-    kind = type(value)
-    if kind is np.ndarray or not hasattr(kind, "columns") or hasattr(kind, "collect"):
+    kind = value.__class__  # unlike `type`, this sees through proxies such as formulaic's
+    if kind is np.ndarray or not hasattr(kind, "columns"):
+        return False
+    if hasattr(kind, "to_frame") or hasattr(kind, "collect"):  # a Dask series, or a query
         return False
     return hasattr(kind, "dtypes") or hasattr(kind, "column_names")
 
 
 def column_labels(frame: Any) -> list[Any]:
     """The names as the frame has them, which in pandas need not be text."""
-    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+    return list(frame.column_names if hasattr(frame.__class__, "column_names") else frame.columns)
 
 
 def column_names(frame: Any) -> list[str]:
@@ -29,9 +31,9 @@ def column_names(frame: Any) -> list[str]:
 
 
 def columns_of(frame: Any) -> list[Any]:
-    if hasattr(type(frame), "column_names"):  # Arrow
+    if hasattr(frame.__class__, "column_names"):  # Arrow
         return list(frame.columns)
-    if hasattr(type(frame), "get_columns"):  # Polars
+    if hasattr(frame.__class__, "get_columns"):  # Polars
         return list(frame.get_columns())
     return [column for _, column in frame.items()]
 
@@ -39,7 +41,7 @@ def columns_of(frame: Any) -> list[Any]:
 def selection(frame: Any, names: str) -> str:
     """How to take the columns of a frame `X` like this one, given the code for their `names`."""
     labels = column_labels(frame)
-    if hasattr(type(frame), "column_names"):
+    if hasattr(frame.__class__, "column_names"):
         return f"X.select({names})"
     if any(isinstance(label, tuple) for label in labels):
         return f"X.set_axis(X.columns.map(str), axis=1)[{names}]"

@@ -46,7 +46,7 @@ def class_order(
 
 def warn_of_codes(X: Any) -> None:
     """For categorical columns of numbers. Those of text are refused when they are read."""
-    if hasattr(type(X), "column_names"):  # Arrow
+    if hasattr(X.__class__, "column_names"):  # Arrow
         entries = [getattr(kind, "value_type", None) for kind in X.schema.types]
         encoded = [hasattr(kind, "index_type") for kind in X.schema.types]
         coded = [a and "string" not in str(b) for a, b in zip(encoded, entries, strict=True)]
@@ -62,7 +62,7 @@ def warn_of_codes(X: Any) -> None:
 
 
 def has_index(value: Any) -> bool:
-    return hasattr(type(value), "iloc") and not check.is_dask(value)
+    return hasattr(value, "iloc") and not check.is_dask(value)
 
 
 def index_digest(value: Any) -> Digest:
@@ -94,6 +94,8 @@ def warn_of_digests(digests: Mapping[str, Digest]) -> None:
 def warn_of_order(**arguments: Any) -> None:
     """For arguments whose rows are paired, if pandas would have paired them otherwise."""
     indexed = {name: value for name, value in arguments.items() if has_index(value)}
+    if len(indexed) < 2:
+        return
     indexes = [value.index for value in indexed.values()]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         warn_of_digests({name: index_digest(value) for name, value in indexed.items()})

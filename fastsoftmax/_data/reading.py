@@ -42,16 +42,16 @@ def screen(X: Any, **columns: Any) -> None:
 
 def as_design(X: Any, first_row: int = 0) -> Design:
     """Wrap an array, frame or sparse matrix. Arrays and CSR matrices are not copied."""
-    names, given = None, X
+    names = None
     if is_frame(X):
         X, names = read_features(X, first_row)
-    if check.is_sparse(X):
+    if type(X) is not np.ndarray and check.is_sparse(X):
         check_convertible(X)
         design: Design = Sparse(X)
     else:
-        X = check.real_array(stacked(check.as_array(X, "X"), "X", first_row), "X")
-        check.check_matrix(X.shape, given)
-        design = Dense(X)
+        array = check.real_array(stacked(check.as_array(X, "X"), "X", first_row), "X")
+        check.check_matrix(array.shape, X)
+        design = Dense(array)
     design.feature_names, design.first_row = names, first_row
     return design
 

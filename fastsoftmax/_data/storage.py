@@ -12,7 +12,7 @@ from .frames import column_names, is_frame
 from .labels import as_labels, as_outcomes, encode, find_classes, union, warn_unless_classes
 from .matching import class_order
 from .offsets import offset_design
-from .reading import Block, Column, as_numbers, as_offset, as_samples, count_classes
+from .reading import Block, Column, as_design, as_numbers, as_offset, as_samples, count_classes
 from .samples import AnySamples, Samples
 from .tables import Table, open_table
 
@@ -37,6 +37,10 @@ def read_samples(
     X: Any, y: Any, sample_weight: Any, n_classes: int | None, ignore_index: int | None = None
 ) -> AnySamples:
     """For labels in `0..K-1`, or targets."""
+    if n_classes and type(X) is type(y) is np.ndarray and sample_weight is None:
+        design = as_design(X)  # plain arrays have nothing to be matched by, and may be tiny
+        check.check_has_rows(design.shape[0])
+        return as_samples(design, check.real_array(y, "y"), None, n_classes, ignore_index)
     table = _open(X, {"y": Column(y, as_numbers), **optional_columns(sample_weight)})
     if n_classes is None:
         n_classes = table.reduce_column("y", count_classes, lambda *counts: max(counts))

@@ -18,7 +18,7 @@ from .._data.storage import optional_columns
 from .._data.tables import Table, open_table
 from .._kernels.regression.samples import Task
 from . import model_file
-from .prediction import Predictor, check_columns
+from .prediction import Predictor, check_columns, predict_few
 
 
 @dataclass(eq=False, repr=False)
@@ -159,5 +159,9 @@ class Model:
         return table, Predictor(coef, intercept, classes, self.feature_names, order)
 
     def _predict(self, X: Any, offset: Any, task: Task) -> Any:
+        if offset is None:
+            result = predict_few(task, X, self.coef, self.intercept, self.classes)
+            if result is not None:
+                return result
         table, predictor = self._open(X, offset)
         return table.map_rows(partial(predictor.per_row, task), predictor.n_features)

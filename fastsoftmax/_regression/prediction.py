@@ -14,10 +14,11 @@ from .._data.labels import check_like, comparable
 from .._data.offsets import offset_design
 from .._data.reading import Block
 from .._functions.sampling import top_k
+from .._kernels.block_sizes import MULTIPLY_ADDS_PER_EXP
+from .._kernels.regression.few_predictions import LARGE_INTERCEPT, few_predictions
 from .._kernels.regression.samples import Task
 
-# An intercept this large is cancelling the features' offsets, which float32 would do badly.
-_LARGE_INTERCEPT = 100
+_LITTLE_WORK = 400_000  # multiply-adds: too few for a second thread, or to hide a set-up in Python
 _TOP_K_LOGITS = 1 << 17  # held at a time: they are still in the cache when they are searched
 _TOP_K_ROWS = 64  # but no fewer rows than this, to pay for a pass over `coef`
 
@@ -42,6 +43,30 @@ def check_columns(
 def _absent(names: list[str], among: list[str]) -> list[str]:
     present = set(among)
     return [name for name in names if name not in present]
+
+
+def predict_few(task: Task, X: Any, coef: Any, intercept: Any, classes: Any) -> NDArray | None:
+    """What `Predictor.per_row` gives, in one compiled call, for a few rows of floats.
+
+    None for all else, bad input included.
+    """
+    if not (
+        type(X) is type(coef) is type(intercept) is type(classes) is np.ndarray
+        and X.ndim == 2
+        and len(X) * (coef.size + intercept.size * MULTIPLY_ADDS_PER_EXP) < _LITTLE_WORK
+        and X.dtype in (FLOAT64, FLOAT32)
+        and coef.dtype == intercept.dtype == FLOAT64
+        and intercept.shape == classes.shape == (intercept.size or -1,)
+        and coef.shape == (intercept.size, X.shape[1])
+        and coef.flags.carray  # each other layout would be compiled afresh
+        and intercept.flags.carray
+    ):
+        return None
+    labels = task is Task.BEST_CLASS
+    out = np.empty((len(X), 1 if labels else len(coef)), X.dtype)
+    if not few_predictions(int(task), X if X.flags.carray else X.copy(), coef, intercept, out):
+        return None
+    return classes[out[:, 0].astype(np.intp)] if labels else out
 
 
 class Predictor(NamedTuple):
@@ -96,7 +121,7 @@ class Predictor(NamedTuple):
         check_columns(self.feature_names, self.n_features, X.feature_names, X.shape[1])
         dtype = _result_dtype(X)
         if dtype is FLOAT32 and (
-            X.offset is not None or np.abs(self.intercept).max() >= _LARGE_INTERCEPT
+            X.offset is not None or np.abs(self.intercept).max() >= LARGE_INTERCEPT
         ):
             dtype = FLOAT64
         return X, Linear(self.coef, self.intercept, dtype)
@@ -111,11 +136,8 @@ def _best_classes(X: Design, model: Linear) -> NDArray:
 
 
 def _results(X: Design, task: Task, model: Linear, width: int, dtype: np.dtype) -> NDArray:
-    check_memory(
-        X.shape[0] * width * dtype.itemsize,
-        f"a result for each of {X.shape[0]:,} rows and {width:,} classes",
-        "use predict or predict_top_k, or pass fewer rows at a time",
-    )
+    what = f"a result for each of {X.shape[0]:,} rows and {width:,} classes"
+    check_memory(X.shape[0] * width * dtype.itemsize, what, "use predict or predict_top_k")
     out = np.empty((X.shape[0], width), dtype)
     if not X.predict(task, model, out):
         X.check_finite()

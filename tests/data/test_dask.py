@@ -27,18 +27,6 @@ ROWS = (100, 0, 1, 399, *[50] * 8)
 WEIGHTS = np.random.default_rng(2).random(900)
 
 
-@pytest.fixture(scope="module")
-def client():
-    with LocalCluster(**CLUSTER) as cluster, Client(cluster, set_as_default=False) as client:
-        yield client
-
-
-@pytest.fixture
-def cluster(client):
-    with dask.config.set(scheduler=client):
-        yield client
-
-
 @pytest.fixture(params=["local", "cluster"])
 def scheduler(request):
     return request.getfixturevalue("cluster") if request.param == "cluster" else None

@@ -2,9 +2,11 @@
 
 import datetime
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -30,6 +32,9 @@ DAYS = [datetime.date(2020, 1, 1 + int(code)) for code in CODES]
         pd.DataFrame(COLUMNS, dtype=float),
         pl.DataFrame(COLUMNS, strict=False),
         pl.DataFrame(COLUMNS, strict=False).cast({"age": pl.UInt8, "dose": pl.Decimal(4, 1)}),
+        pa.table(COLUMNS),
+        pa.record_batch(COLUMNS),
+        formulaic.model_matrix("age + smokes + dose - 1", pd.DataFrame(COLUMNS, dtype=float)),
     ],
 )
 def test_frames(frame):
@@ -38,14 +43,15 @@ def test_frames(frame):
     assert expected.feature_names is None
     assert_allclose(model.coef, expected.coef)
     assert_allclose(model.predict_proba(frame), model.predict_proba(X))
+    select = frame.select if hasattr(frame, "select") else frame.__getitem__
     with pytest.raises(ValueError, match="order differs"):
-        model.predict(frame[["dose", "age", "smokes"]])
+        model.predict(select(["dose", "age", "smokes"]))
     with pytest.raises(ValueError, match=r"\['dose'\] are missing"):
-        model.predict(frame[["age", "smokes"]])
+        model.predict(select(["age", "smokes"]))
 
 
 @pytest.mark.parametrize(
-    "make", [pd.DataFrame, lambda data: pd.DataFrame(data).convert_dtypes(), pl.DataFrame]
+    "make", [pd.DataFrame, lambda data: pd.DataFrame(data).convert_dtypes(), pl.DataFrame, pa.table]
 )
 @pytest.mark.parametrize(
     ("values", "error"),
@@ -74,6 +80,8 @@ def test_a_text_column_or_missing_value_is_named(make, values, error):
         pd.Categorical(WORDS),
         pl.Series(WORDS),
         pl.Series(WORDS, dtype=pl.Enum(["unused", "c", "b", "a"])),
+        pa.array(WORDS).dictionary_encode(),
+        pa.chunked_array([pa.array(part).dictionary_encode() for part in (WORDS[:2], WORDS[2:])]),
         pd.Series(CODES * 10 - 7, dtype="Int64"),
         CODES + 2**60,
         CODES / 2,
@@ -108,6 +116,19 @@ def test_boolean_labels_and_class_weights_by_label():
         pd.Categorical(["a", None]),
         pl.Series([True, None]),
         pd.Series([True, None], dtype="boolean"),
+        pa.array(["a", None]).dictionary_encode(),
+        pa.array(["a", None]).dictionary_encode(null_encoding="encode"),
+        pa.chunked_array([pa.array([7, None]).dictionary_encode()]),
+        pa.chunked_array([pa.array(["a", None]).dictionary_encode()]),
+        pa.table({"y": pa.array(["a", None]).dictionary_encode()}),
+        pa.table({"y": pa.array(["a", None]).dictionary_encode()})
+        .to_pandas(types_mapper=pd.ArrowDtype)
+        .y,
+        pl.Series(["a", None], dtype=pl.Categorical),
+        pl.DataFrame({"y": ["a", None]}),
+        pd.Series([pd.Timestamp(0, tz="UTC"), None]),
+        [2**63, np.nan],
+        [b"a", np.nan],
     ],
 )
 def test_a_missing_label_is_named(y):

@@ -37,6 +37,15 @@ def test_predictions_agree_with_scipy(rng, dtype, size, form):
     assert_array_equal(model.predict(form(X)), 2 * scores.argmax(axis=1))
 
 
+@pytest.mark.parametrize("shift", [0, 1e4])
+def test_a_few_rows_get_the_bits_that_they_get_among_many(rng, dtype, shift):
+    X, _, coef, intercept = make_problem(rng, 2000, 37, 11, dtype)
+    model = fs.Model(fenced(coef.astype(float)), intercept.astype(float) + shift, np.arange(11))
+    for method in model.decision_function, model.predict_proba, model.predict:
+        for rows in slice(1), slice(3, 60, 2):
+            assert_array_equal(method(X[rows]), method(X)[rows], strict=True)
+
+
 def test_scores_far_below_zero_and_ties():
     model = fs.Model(np.ones((3, 1)), np.array([0.0, -1, -2]), np.arange(3))
     assert_allclose(model.predict_proba([[-1000]]), [[0.665240956, 0.244728471, 0.090030573]])
