@@ -21,7 +21,7 @@ from ._functions.softmax import (
 from ._precompile import precompile
 from ._regression.cross_validation import CrossValidation, fit_cv
 from ._regression.fit import ConvergenceWarning, fit, fit_path
-from ._regression.loss_grad import LossGrad, loss_grad
+from ._regression.loss_grad import LossGrad, linear_cross_entropy, loss_grad
 from ._regression.model import Model
 from ._regression.null_model import LikelihoodRatioTest
 from ._regression.objective import Objective
@@ -45,6 +45,7 @@ __all__ = [
     "fit_cv",
     "fit_path",
     "get_include",
+    "linear_cross_entropy",
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",

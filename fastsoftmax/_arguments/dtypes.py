@@ -7,6 +7,7 @@ import numpy as np
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # float32 can multiply by a number between these and keep every product that matters.
 LEAST_MILD, MOST_MILD = 1e-12, 1e12
+LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -37,6 +38,18 @@ def result_dtype(dtype: np.dtype) -> np.dtype:
 def is_mild(factor: float) -> bool:
     """Whether a factor suits float32. A call that has one which does not is computed in float64."""
     return not factor or LEAST_MILD < abs(factor) < MOST_MILD
+
+
+def narrowed(loss: Any, dtype: np.dtype) -> Any:
+    """A number or an array in `dtype`, unless a finite value would overflow there."""
+    if type(loss) is float and abs(loss) < LARGEST_HALF:
+        return dtype.type(loss)
+    loss = np.asarray(loss)
+    if loss.dtype == dtype:
+        return loss[()]
+    with np.errstate(over="ignore"):
+        result = loss.astype(dtype)
+    return (loss if (np.isinf(result) & np.isfinite(loss)).any() else result)[()]
 
 
 def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:

@@ -1,5 +1,7 @@
 """A dense design matrix, of any real dtype and layout."""
 
+import itertools
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +15,25 @@ from .._kernels.regression import dense
 from .._kernels.regression.samples import Sizes, Task
 from .._runtime.threads import count_shares
 from .._simd.pointer import data_address
-from .design import Design, Linear, Sums
+from .design import Design, Linear, Rows, Sums
+
+
+def as_rows(array: NDArray) -> NDArray:
+    """A 2-D view of an array of shape `(..., d)` if there is one, else the array itself."""
+    if array.ndim == 2:
+        return array
+    axes = [axis for axis in zip(array.shape[:-1], array.strides, strict=False) if axis[0] > 1]
+    if all(outer == length * step for (_, outer), (length, step) in itertools.pairwise(axes)):
+        return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    return array
+
+
+def row_index(array: NDArray, rows: Rows) -> Any:
+    """What picks those rows from the result of `as_rows`."""
+    if array.ndim == 2:
+        return rows
+    listed = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    return np.unravel_index(listed, array.shape[:-1])
 
 
 class Dense(Design):
@@ -64,8 +84,10 @@ class Dense(Design):
         direction: Linear | None = None,
         l2: float = 0.0,
         grad_X: NDArray | None = None,
+        by_feature: bool = True,
     ) -> Sums:
         n_shares, sizes, layout, workspace = self._prepare(task, model)
+        layout = layout if by_feature else layout._replace(n_sums=0)
         packed, _alive = self._pack(model, direction)
         address, like = data_address(workspace), model.dtype.type(0)
         dense.accumulate(
@@ -80,12 +102,12 @@ class Dense(Design):
             address,
             like,
         )
-        by_feature = np.empty((layout.n_sums, sizes.n_features), model.dtype)
+        sums = np.empty((layout.n_sums, sizes.n_features), model.dtype)
         by_class = np.empty(sizes.n_classes)
         penalised = corner(packed.coef, sizes.n_classes if direction else 0, 0)
-        loss = dense.collect(n_shares, sizes, penalised, l2, layout, address, by_feature, by_class)
+        loss = dense.collect(n_shares, sizes, penalised, l2, layout, address, sums, by_class)
         self._idle.append(workspace)
-        return Sums(float(loss), by_feature, by_class)
+        return Sums(float(loss), sums, by_class)
 
     def predict(self, task: Task, model: Linear, out: NDArray) -> bool:
         n_shares, sizes, layout, workspace = self._prepare(task, model)
@@ -113,6 +135,11 @@ class Dense(Design):
         part.shape = part.array.shape
         return part
 
+    def select(self, rows: Rows) -> "Dense":
+        part = Dense(self.array[row_index(self.array, rows)])
+        part.offset, part._idle = None if self.offset is None else self.offset[rows], self._idle
+        return part
+
     def take(self, rows: Any) -> NDArray:
         return self.array[rows]
 
@@ -126,3 +153,15 @@ class Dense(Design):
     def _first_non_finite(self) -> tuple[int, int, float] | None:
         found = check.find_first(self.array, lambda rows: ~np.isfinite(rows))
         return None if found is None else (found[0], found[1], self.array[found])
+
+
+class Batches(Dense):
+    """An array of shape `(..., d)`. If its rows are not evenly spaced, it can only `select`."""
+
+    def __init__(self, array: NDArray) -> None:
+        super().__init__(as_rows(array))
+        self.row_shape = array.shape[:-1]
+        self.shape = math.prod(self.row_shape), array.shape[-1]
+
+    def _row_name(self, row: int) -> str:
+        return "".join(f"{index}, " for index in np.unravel_index(row, self.row_shape))

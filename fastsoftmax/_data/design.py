@@ -8,9 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arguments.dtypes import is_float
 from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import aligned_empty
 from .._kernels.regression.samples import Task
+
+Rows = slice | NDArray  # consecutive, or listed
 
 
 class Linear(NamedTuple):
@@ -83,6 +86,11 @@ class Design(ABC):
     def slice(self, rows: slice) -> Self:
         """A view of consecutive rows."""
 
+    def select(self, rows: Rows) -> "Design":
+        """Those rows, to compute with. Only dense storage takes listed ones, which it copies."""
+        assert isinstance(rows, slice)
+        return self.slice(rows)
+
     @abstractmethod
     def take(self, rows: Any) -> NDArray:
         """A few rows, as a dense array."""
@@ -95,10 +103,19 @@ class Design(ABC):
     def _first_non_finite(self) -> tuple[int, int, float] | None: ...
 
     def check_finite(self) -> None:
-        if self.dtype.kind == "f" and (found := self._first_non_finite()):
-            row, column, value = found
+        self.check_part_finite(self, slice(0, self.shape[0]))
+
+    def _row_name(self, row: int) -> str:
+        """The indices that come before the column's."""
+        return f"{self.first_row + row}, "
+
+    def check_part_finite(self, part: "Design", rows: Rows) -> None:
+        """For `part = self.select(rows)`."""
+        if is_float(self.dtype) and (found := part._first_non_finite()):
+            position, column, value = found
+            row = rows.start + position if isinstance(rows, slice) else rows[position]
             label = f" (column {self.feature_names[column]!r})" if self.feature_names else ""
             raise ValueError(
-                f"X[{self.first_row + row}, {column}]{label} is {value}, but X must be finite: "
+                f"X[{self._row_name(row)}{column}]{label} is {value}, but X must be finite: "
                 "fill in or drop NaN, infinite and missing values"
             )

@@ -10,6 +10,7 @@ MULTIPLY_ADDS_PER_EXP = 12  # in a register tile; converts a matrix product to t
 # accumulators also hide the latency of a multiply-add on two ports.
 TILE_ROWS = 5
 TILE_COLUMNS = 4 if REGISTERS == 32 else 2
+TALL_TILE_ROWS = 6  # fills the registers, where 5 divides the usual numbers of classes
 
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes
@@ -31,11 +32,25 @@ LARGEST_SAMPLE_BLOCK = 128  # once `coef` outgrows the cache, each pass over it 
 CACHED_COEF_BYTES = 128 << 10
 SMALL_BLOCK_BYTES = 16 << 10  # narrow rows take more than SAMPLE_BLOCK, to spread a block's set-up
 FLUSH_SAMPLES = 2048  # gradient sums move to float64 this often, so their error is bounded
-FEW_SAMPLES, FEW_FEATURES = 32, 100  # with more classes than samples, lanes go along the classes
-SMALL_MULTIPLY_ADDS = 2_000_000  # below this, planning in Python costs more than threads save
 SAMPLES_PER_COPY = 256  # from here an aligned copy of `coef` pays
 SAMPLES_PER_SHARE = 16  # fewer would not pay for clearing and adding another thread's gradient
 SPARSE_PREFETCH = 8  # non-zeros ahead: about one memory latency
+
+# --- A layer in pieces of rows
+GRADIENT_SCRATCH, LOSS_SCRATCH = (
+    92_000_000,
+    26_000_000,
+)  # bytes; in all, under 128 and 32 MB
+SPARE_PARTS = 8  # the loss's buffers, and a float64 sum, may each take one such part more
+PIECE_BYTES = 4 << 20  # for few classes: X and its logits stay in cache, and launches are rare
+MANY_CLASSES, MANY_CLASSES_BYTES = 128, 256 << 10
+PRODUCT_BLOCK_BYTES = 288 << 10  # two blocks, one in use and one arriving, fit the level-2 cache
+PIECE_ROWS = 512  # more would no longer cheapen a pass over `coef`, and push X out of the cache
+FEW_PIECE_ROWS = 64  # threads are left idle rather than have their scratch cut pieces below this
+FEW_SAMPLES = 16  # up to here, dot products with `coef` in place beat transposing it
+FLUSH_PIECES = 16  # the gradient moves to float64 this often
+STEPS_AHEAD = 4  # of a register tile: about the latency of the level-2 cache
+SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense product
 
 # --- Curvature
 GRAM_BLOCK = 96  # rows: a tile-wide strip of them fits the level-1 cache

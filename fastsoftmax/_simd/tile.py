@@ -193,15 +193,31 @@ def add_rows(start: Pointer, step: int, n_rows: int, width: int, tile: Tile) -> 
         p.window(len(vector))[:] += vector
 
 
-@lowers(add_rows, PointerType, Integer, Integer, IntegerLiteral, UniTuple)
-def _add_rows(
-    code: Emitter, start: Value, step: Value, n_rows: Value, _: Value, tile: Value
-) -> None:
+def put_rows(start: Pointer, step: int, n_rows: int, width: int, tile: Tile) -> None:
+    """The same, in place of what they held."""
+    for row in range(min(n_rows, len(tile) // width)):
+        (start + row * step).window(width * len(tile[0]))[:] = 0
+    add_rows(start, step, n_rows, width, tile)
+
+
+def _cells(code: Emitter, start: Value, step: Value, n_rows: Value, _: Value, tile: Value) -> Any:
+    """Yield each vector of a tile's first `n_rows` rows, and its place in memory."""
     vectors, width = code.unpack(tile), code.types[3].literal_value
     for i, row in _rows(code, start, step, n_rows, len(vectors) // width):
         for j, vector in enumerate(vectors[i * width : (i + 1) * width]):
-            p = code.builder.gep(row, [cgutils.intp_t(j * vector.type.count)])
-            code.store(p, code.builder.fadd(code.load(p, vector.type), vector))
+            yield code.builder.gep(row, [cgutils.intp_t(j * vector.type.count)]), vector
+
+
+@lowers(add_rows, PointerType, Integer, Integer, IntegerLiteral, UniTuple)
+def _add_rows(code: Emitter, *args: Value) -> None:
+    for p, vector in _cells(code, *args):
+        code.store(p, code.builder.fadd(code.load(p, vector.type), vector))
+
+
+@lowers(put_rows, PointerType, Integer, Integer, IntegerLiteral, UniTuple)
+def _put_rows(code: Emitter, *args: Value) -> None:
+    for p, vector in _cells(code, *args):
+        code.store(p, vector)
 
 
 def store_lane_sums(start: Pointer, step: int, n_rows: int, width: int, tile: Tile) -> None:

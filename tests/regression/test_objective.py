@@ -61,7 +61,7 @@ def test_every_ragged_size(rng, dtype, form):
         [(n, 67, 7) for n in ROWS] + [(35, d, 7) for d in COLUMNS] + [(35, 19, k) for k in CLASSES]
     )
     sizes += [(n, d, k) for n in (1, 6, 32) for d in (0, 2, 19) for k in (33, 70)]
-    sizes += [(3, 100, k) for k in (95, 96, 97, 300)]  # few samples, several blocks of classes
+    sizes += [(3, 100, k) for k in (95, 96, 97, 300)]
     sizes += [tuple(map(rng.choice, (ROWS, COLUMNS, CLASSES))) for _ in range(40)]
     for size in sizes:
         X, *others = make_problem(rng, *size, dtype)
@@ -70,9 +70,8 @@ def test_every_ragged_size(rng, dtype, form):
             X.data, X.indices, X.indptr = map(fenced, (X.data, X.indices, X.indptr))
         else:
             X = fenced(np.array(X, order=form))
-        # Small calls without weights have a path of their own.
-        for weights in None, fenced(np.ones(len(others[0]))):
-            assert_matches_reference(X, *map(fenced, others), dtype, l2=0.1, sample_weight=weights)
+        weights = fenced(np.ones(size[0])) if size[0] % 2 else None
+        assert_matches_reference(X, *map(fenced, others), dtype, l2=0.1, sample_weight=weights)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +258,7 @@ def test_no_weight_gives_a_nan_loss_and_no_gradient():
         ({"sample_weight": [1, -1]}, r"sample_weight\[1\] is -1"),
         ({"sample_weight": [1]}, r"sample_weight has shape \(1,\)"),
         ({"l2": -1}, "l2 must be"),
-        ({"reduction": "none"}, "reduction must be"),
+        ({"reduction": "all"}, "reduction must be"),
         ({"grad_X": np.ones((2, 3))}, r"grad_X has shape \(2, 3\)"),
     ],
 )

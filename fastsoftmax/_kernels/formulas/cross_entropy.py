@@ -69,25 +69,28 @@ def sum_targets(logits: Strip, targets: Strip, top: Vector) -> tuple[Vector, Vec
 
 @inline
 def soft_loss(
-    logits: Strip, targets: Strip, weight: Vector, grad: Strip, with_grad: bool
+    logits: Strip, targets: Strip, weight: Vector, z_weight: Vector, grad: Strip, with_grad: bool
 ) -> Vector:
+    """With `z_weight * logsumexp(logits)**2` added, which pulls the normaliser towards 1."""
     top = find_max(logits)
     top_mass, other_mass, shifted_targets = sum_targets(logits, targets, top)
     mass = top_mass + other_mass
     peak, rest = sum_exp(logits, top, 1.0, grad, with_grad)
     excess = excess_over_top(top, peak, rest)
-    unused = (weight == 0.0) | (mass == 0.0)
+    log_total, unused = log1p(excess), (weight == 0.0) | (mass == 0.0)
+    logsumexp = where(z_weight == 0.0, 0.0, top + log_total)
     if with_grad:
-        top_probability = 1.0 / (1.0 + excess)
+        top_probability, pull = 1.0 / (1.0 + excess), 2.0 * z_weight * logsumexp
         # When one logit dominates, p * mass - t would cancel at it. This is the same without that.
         dominant = excess < 0.5
-        at_dominant = (other_mass - top_mass * excess) * top_probability
+        at_dominant = (other_mass + pull - top_mass * excess) * top_probability
         for j in range(len(logits)):
             term = grad[j]
-            residual = term * (mass * top_probability) - targets[j]
+            residual = term * ((mass + pull) * top_probability) - targets[j]
             residual = where(dominant & (term == 1.0), at_dominant, residual)
             grad[j] = where(unused, 0.0, weight * residual)
-    return where(unused, 0.0, weight * (mass * log1p(excess) - shifted_targets))
+    loss = mass * log_total - shifted_targets + z_weight * logsumexp * logsumexp
+    return where(unused, 0.0, weight * loss)
 
 
 @inline
@@ -100,5 +103,5 @@ def cross_entropy(
     """
     soft, values, labels = targets
     if soft:
-        return soft_loss(logits, values, weight, grad, with_grad)
+        return soft_loss(logits, values, weight, splat(weight, 0.0), grad, with_grad)
     return label_loss(logits, labels, weight, grad, with_grad)

@@ -66,6 +66,13 @@ def padded(count: int, multiple: int) -> int:
 
 
 @inline
+def odd_lines(count: int, itemsize: int) -> int:
+    """A row stride of an odd number of cache lines, so that a column does not crowd a few sets."""
+    line = CACHE_LINE // itemsize
+    return ((count + line - 1) // line | 1) * line
+
+
+@inline
 def corner(source: Matrix, row: int, column: int) -> Matrix:
     """`source[row:, column:]`. An absent matrix has no strides, so it stays absent."""
     address, kind, row_stride, column_stride = source
@@ -104,6 +111,11 @@ def direct_rows(source: Matrix, like: Any) -> Rows:
 @inline
 def rows_from(rows: Rows, first: int) -> Rows:
     return rows[0] + first * rows[1], rows[1]
+
+
+@inline
+def from_corner(rows: Rows, row: int, column: int) -> Rows:
+    return rows[0] + (row * rows[1] + column), rows[1]
 
 
 @routine

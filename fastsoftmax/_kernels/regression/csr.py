@@ -140,7 +140,8 @@ def accumulate(
     first, stop = share_of(sizes.n_samples, share, n_shares)
     for start in range(first, stop, SAMPLE_BLOCK):
         count = min(SAMPLE_BLOCK, stop - start)
-        block_logits(X, start, count, coef, n_classes, by_sample, logits)
+        if task != Task.BACKWARD:
+            block_logits(X, start, count, coef, n_classes, by_sample, logits)
         if has_direction(task):
             below = rows_from(logits, n_classes)
             block_logits(X, start, count, direction, n_classes, by_sample, below)

@@ -22,8 +22,19 @@ from ..block_sizes import (
     TILE_ROWS,
 )
 from ..formulas.outcomes import Outcomes
-from ..linalg.products import add_multiple, add_product, clear, dot, dot_rows
-from ..memory.blocks import Matrix, Rows, corner, direct_rows, fetch, padded, rows_from, write_block
+from ..formulas.penalty import add_penalty
+from ..linalg.products import add_multiple, add_product, clear, dot_rows
+from ..memory.blocks import (
+    Matrix,
+    Rows,
+    corner,
+    direct_rows,
+    fetch,
+    odd_lines,
+    padded,
+    rows_from,
+    write_block,
+)
 from .samples import Sizes, Task, has_direction, predictions, residuals
 
 # Squares are kept finite, so that they vanish in a row of zero weight.
@@ -66,8 +77,7 @@ def plan(
     if n_classes * row_bytes > CACHED_COEF_BYTES:
         block = max(block, padded(2 * n_classes, SAMPLE_BLOCK))
     block = min(block, LARGEST_SAMPLE_BLOCK, padded(max(n_samples, 1), line))
-    # An odd number of cache lines between rows keeps a strip from crowding into a few cache sets.
-    logit_step = (block // line | 1) * line
+    logit_step = odd_lines(block, itemsize)
     feature_step = padded(n_features, ROW_ALIGNMENT // itemsize)
     n_sums = 0 if task >= Task.SCORES else 2 * n_classes if task == Task.CURVATURE else n_classes
     staged = 3 * n_classes * logit_step * itemsize
@@ -142,8 +152,9 @@ def accumulate(
     clear(flushed, (layout.size - layout.flushed) // 8)
 
     coef, intercept = direct_rows(model.coef, like), pointer_at(like, model.intercept)
-    n_logits = 2 * n_classes if has_direction(task) else n_classes
-    pace = prefetch_pace(X, n_logits, 2, register_lanes(like))
+    n_logits = 2 * n_classes if has_direction(task) else 0 if task == Task.BACKWARD else n_classes
+    n_sums = min(n_classes, layout.n_sums)
+    pace = prefetch_pace(X, max(n_logits, n_classes), 2, register_lanes(like))
     first, stop = share_of(n_samples, share, n_shares)
     for start in range(first, stop, block):
         count = min(block, stop - start)
@@ -152,7 +163,7 @@ def accumulate(
 
         upcoming = dot_rows(logits, coef, x, n_logits, count, n_features, upcoming, pace)
         residuals(task, sizes, outcomes, model.offsets, start, count, logits, intercept, totals)
-        add_product(partial, logits, 1, x, n_classes, n_features, count, upcoming, pace)
+        add_product(partial, logits, 1, x, n_sums, n_features, count, upcoming, pace)
 
         if task == Task.CURVATURE:
             largest: Any = by_precision(like, LARGEST_32, LARGEST_64)
@@ -208,9 +219,7 @@ def collect(
                 latest = part(like, workspace, layout, share, layout.partial) + row
                 add_multiple(out, 1.0, latest, n_features)
         if l2:
-            weights = rows_from(direct_rows(coef, like), k)[0]
-            add_multiple(out, l2, weights, n_features)
-            loss += 0.5 * l2 * float64(dot(weights, weights, n_features))
+            loss += add_penalty(l2, rows_from(direct_rows(coef, like), k)[0], n_features, out, True)
     return loss
 
 

@@ -40,6 +40,7 @@ class Task(enum.IntEnum):
     CURVATURE = enum.auto()
     HESSIAN_PRODUCT = enum.auto()
     DUAL_STEP = enum.auto()
+    BACKWARD = enum.auto()  # the residuals are given, as the soft targets
     # Results for each sample.
     SCORES = enum.auto()
     PROBABILITIES = enum.auto()
@@ -124,8 +125,9 @@ def residuals(
     weight_buffer = stack(first, LARGEST_SAMPLE_BLOCK)
     labels = fetch(corner(outcomes.labels, 0, start), 1, count, (label_buffer, 0))[0]
     weights = fetch(corner(outcomes.weights, 0, start), 1, count, (weight_buffer, 0))[0]
-    soft_targets = first + 2 * n_classes * step
-    if offsets.address:
+    is_given = task == Task.BACKWARD
+    soft_targets = first + (0 if is_given else 2 * n_classes * step)
+    if offsets.address and not is_given:
         add_offsets(offsets, start, count, n_classes, logits)
     if soft:
         read_block(
@@ -133,7 +135,7 @@ def residuals(
         )
 
     loss = splat(first, 0.0)
-    for i in range(0, count, width):
+    for i in range(0, 0 if is_given else count, width):
         z = across(first + i, step, n_classes, count - i, 0.0)
         add_intercept(z, intercept)
         targets = (
