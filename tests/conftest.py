@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastsoftmax._kernels import block_sizes
 from fastsoftmax._regression.solvers import limits
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -26,13 +25,6 @@ def rng():
 @pytest.fixture(params=[np.float32, np.float64])
 def dtype(request):
     return request.param
-
-
-@pytest.fixture(params=["shortcut", "planned"])
-def route(request, monkeypatch):
-    """Run a test of small arrays as it is, and again through the kernels for large ones."""
-    if request.param == "planned":
-        monkeypatch.setattr(block_sizes, "FEW_ROWS", 0)
 
 
 @pytest.fixture(params=["newton", "lbfgs"])

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,8 +47,8 @@ class LossPlan:
 
         labels = y if len(y.shape) == len(shape) else y.expanded([axis])
         loss = dense_form(dtype, self.row_shape).expanded([axis])
-        targets, labels = (y, None) if self.soft else (None, labels)
-        operands = logits, grad, targets, by_class, labels, by_row, loss
+        targets, by_label = (y, None) if self.soft else (None, labels)
+        operands = logits, grad, targets, by_class, by_label, by_row, loss
         layout = Layout(operands, shape, (axis,), dtype.type(1))
         panels = layout.panels(whole_rows=True)
         self.table, self.cuts, self.n_panels = layout.table(), tuple(panels), panels.n_panels
@@ -103,7 +104,7 @@ def _spread(form: Form | None, name: str, shape: tuple[int, ...], axes: list[int
 
 
 @functools.lru_cache(MOST_PLANS)
-def _cached(dtype: np.dtype, axis: int, ignore_index: int | None, *forms: tuple | None) -> LossPlan:
+def _cached(dtype: np.dtype, axis: int, ignore_index: int | None, *forms: Any) -> LossPlan:
     return LossPlan(dtype, axis, ignore_index, *(form and Form(*form) for form in forms))
 
 

@@ -14,7 +14,6 @@ TALL_TILE_ROWS = 6  # fills the registers, where 5 divides the usual numbers of 
 
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes
-FEW_ROWS = 256  # up to here, planning a better loop shape would take longer than it saves
 FEW_ENTRIES = 2048  # columns that are too few to fill a vector still take one, up to this length
 ROW_BATCH_BYTES = 8 << 10  # three batches of rows are in hand, and must fit the level-1 cache
 LEAST_SHARE_OF_ROW = 20_000  # entries; less is not worth the second launch that sharing rows takes
