@@ -82,8 +82,8 @@ def _overheads():
         objective = ours("Objective")(X, np.arange(len(X)) % 2, n_classes=10)
         return lambda: objective.loss_grad(np.ones(objective.n_params))
 
-    times = median_times({n: evaluation(n, 784) for n in (2, 202)}, turn=1)
-    per_task = (times[202] - times[2]) / 200
+    times = median_times({n: evaluation(n, 784) for n in (2, 10, 210)}, turn=1)
+    per_task = (times[210] - times[10]) / 200
 
     call, sent = evaluation(16, 784), psutil.net_io_counters().bytes_sent
     for _ in range(10):
@@ -91,6 +91,7 @@ def _overheads():
     sent = psutil.net_io_counters().bytes_sent - sent
     return [
         ["An evaluation on two empty blocks, 784 x 10 parameters", duration(times[2])],
+        ["The same on ten, which go through the scheduler", duration(times[10])],
         ["Each further block, with its share of the reduction", duration(per_task)],
         ["Bytes on the network, per block and evaluation", f"{sent / 160 / 1e3:.0f} kB"],
     ]

@@ -1,4 +1,4 @@
-"""How much memory this process may use, so that a hopeless problem is refused before it starts."""
+"""Limits on size, so that a hopeless problem is refused before it starts."""
 
 import contextlib
 import math
@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+MOST_CLASSES = 1 << 24  # labels travel in floating-point lanes, and float32 counts no further
 _ALWAYS_AFFORDABLE = 1 << 26  # bytes; importing Numba takes more, so there is no need to ask
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -35,6 +36,11 @@ def check_memory(n_bytes: float, what: str, remedy: str = "") -> None:
             f"{what} needs at least {n_bytes / 1e9:,.1f} GB, but this process can have only "
             f"{limit / 1e9:,.1f} GB of memory" + f": {remedy}" * bool(remedy)
         )
+
+
+def check_class_count(n_classes: int) -> None:
+    if n_classes > MOST_CLASSES:
+        raise ValueError(f"there are {n_classes:,} classes, but the most is {MOST_CLASSES:,}")
 
 
 def check_parameters(n_classes: int, n_features: int, copies: float) -> None:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
-from .dask_blocks import task, tree_reduce
+from .dask_blocks import map_reduce
 from .samples import Samples
 
 Step = tuple[Callable[..., Samples], int, tuple]  # the arguments of `mapped`
@@ -25,8 +26,7 @@ class Distributed:
         self.shape, self.dtype, self.is_sparse, self.n_classes, _ = self.reduce(_describe, _merge)
 
     def reduce(self, function: Callable[..., Any], combine: Callable[..., Any], *args: Any) -> Any:
-        on_block = task(_on_block, self.steps, function, args)
-        return tree_reduce(list(map(on_block, self.blocks)), combine)
+        return map_reduce(partial(_on_block, self.steps, function, args), self.blocks, combine)
 
     def mapped(self, function: Callable[..., Samples], n_classes: int, *args: Any) -> "Distributed":
         result = copy.copy(self)

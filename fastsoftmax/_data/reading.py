@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
+from .._arguments.memory import check_class_count
 from .dense import Dense
 from .design import Design
 from .frames import frame_to_array, is_frame, read_features, stacked
@@ -75,6 +76,7 @@ def as_samples(
     X: Design, y: NDArray, sample_weight: Any, n_classes: int, ignore_index: int | None = None
 ) -> Samples:
     """For labels in `0..K-1`, or targets."""
+    check_class_count(n_classes)
     n_samples = X.shape[0]
     if y.ndim == 2 and y.shape[1] == 1 != n_classes:
         y = y[:, 0]

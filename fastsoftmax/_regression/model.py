@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
+from .._arguments.memory import check_class_count
 from .._data.labels import as_outcomes
 from .._data.matching import class_order
 from .._data.reading import Column
@@ -150,11 +151,12 @@ class Model:
 
     def _open(self, X: Any, offset: Any, **columns: Column) -> tuple[Table, Predictor]:
         self._check_shapes()
-        table, classes = open_table(X, columns | optional_columns(offset=offset)), self.classes
+        check_class_count(len(self.classes))
+        table = open_table(X, columns | optional_columns(offset=offset))
         if table.feature_names is not None:
             self._check_columns(table.feature_names, len(table.feature_names), X)
         coef = check.real_array(self.coef, "coef")
-        intercept, classes = check.real_array(self.intercept, "intercept"), np.asarray(classes)
+        intercept, classes = check.real_array(self.intercept, "intercept"), np.asarray(self.classes)
         order = class_order(offset, "offset", classes, self.class_names)
         return table, Predictor(coef, intercept, classes, self.feature_names, order)
 

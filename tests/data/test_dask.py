@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
 from fastsoftmax._data.dask_blocks import task
+from fastsoftmax._data.samples import add
+from fastsoftmax._data.storage import read_samples
 from fastsoftmax._runtime import threads
 
 from ..helpers import make_problem, objective
@@ -54,7 +56,11 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("scheduler", "form"),
+    [*[("local", form) for form in FORMS], ("cluster", "unknown sizes"), ("cluster", "frame")],
+    indirect=["scheduler"],
+)
 def test_every_form_of_input(scheduler, form):
     features, y, weights = FORMS[form]()
     options = {"sample_weight": WEIGHTS, "l2": 0.1}
@@ -74,9 +80,9 @@ def test_every_form_of_input(scheduler, form):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-@pytest.mark.parametrize("form", ["uneven", "csr"])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
 def test_a_fit_matches_the_one_in_memory(cluster, solver, form, l1_ratio):
-    features, y, _ = FORMS[form]()
+    features, y = lazy(X, (100, 0, 1, 799), -1).map_blocks(form), lazy(Y, 333)
     model = fs.fit(features, y, C=0.1, l1_ratio=l1_ratio)
     expected = fs.fit(features.compute(), Y, C=0.1, l1_ratio=l1_ratio)
     assert_allclose(objective(model, X, Y), objective(expected, X, Y), rtol=1e-6)
@@ -107,8 +113,8 @@ def test_a_killed_worker_changes_nothing():
 
     killed = []
     with LocalCluster(**CLUSTER) as cluster, Client(cluster) as client:
-        expected = fs.fit(lazy(X) + 0, lazy(Y))
-        model = fs.fit(lazy(X) + 0, lazy(Y), callback=kill_a_worker)
+        expected = fs.fit(lazy(X, 200, -1) + 0, lazy(Y))
+        model = fs.fit(lazy(X, 200, -1) + 0, lazy(Y), callback=kill_a_worker)
         assert killed[0] not in client.nthreads()
     assert_array_equal(model.coef, expected.coef)
 
@@ -145,6 +151,17 @@ def test_mismatched_rows_are_refused():
 
 def test_tasks_use_one_thread(scheduler):
     assert task(threads.count_shares)(10**12, 64).compute() == 1
+    samples = read_samples(lazy(X, 450, -1), Y, None, 4)
+    assert samples.reduce(lambda block: threads.count_shares(10**12, 64), max) == 1
+
+
+def test_few_blocks_are_reduced_without_tasks_unless_one_fails(cluster):
+    samples = read_samples(lazy(X, 300, -1), Y, None, 4)
+    with get_task_stream(cluster) as stream:
+        assert samples.reduce(lambda block: [block.X.first_row], add) == [0, 300, 600]
+    assert not stream.data
+    with pytest.raises(ZeroDivisionError):
+        samples.reduce(lambda block: 1 / block.X.first_row, add)
 
 
 @pytest.mark.parametrize("chunks", [(3, -1), (3, 4), ((2, 0, 5), 9)])
