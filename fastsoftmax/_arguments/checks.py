@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 import operator
+import reprlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -73,6 +74,8 @@ def as_array(value: Any, name: str) -> NDArray:
             f"{name} is a masked array, whose mask would be ignored: pass {name}.data, and leave "
             f"entries out with where=~{name}.mask or rows with a sample_weight of 0"
         )
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
+        as_array(value[0], f"{name}[0]")
     refuse_query(value, name)
     if hasattr(getattr(value, "type", None), "index_type"):
         # Arrow's own conversion of a dictionary turns each null into one of its entries.
@@ -83,6 +86,13 @@ def as_array(value: Any, name: str) -> NDArray:
         raise ValueError(f"{name} is not a regular array: {error}") from None
 
 
+def is_real(item: object) -> bool:
+    """NumPy's text, times and complex numbers have a `__float__` too."""
+    if isinstance(item, np.generic | np.ndarray):
+        return item.size == 1 and item.dtype.kind not in "USMmc"
+    return hasattr(item, "__float__") and not isinstance(item, complex | str)
+
+
 def real_array(value: Any, name: str) -> NDArray:
     """An array of a dtype that the kernels can read."""
     array = as_array(value, name)
@@ -90,9 +100,11 @@ def real_array(value: Any, name: str) -> NDArray:
         return array
     if array.dtype.kind == "O":
         for position, item in np.ndenumerate(array):
-            if isinstance(item, complex) or not hasattr(item, "__float__") or isinstance(item, str):
+            if not is_real(item):
                 raise TypeError(
-                    f"{name} must hold real numbers, but {element(name, position)} is {item!r}"
+                    f"{name} must hold real numbers, but {element(name, position)} is "
+                    + reprlib.repr(item)
+                    + ": join such rows with np.stack" * isinstance(item, list | np.ndarray)
                 )
         return array.astype(np.float64)
     remedy = {

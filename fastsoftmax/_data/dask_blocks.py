@@ -102,9 +102,9 @@ async def _answer(
     return [result for result in results if not isinstance(result, BaseException)]
 
 
-def _side_by_side(*parts: Any) -> Any:
+def _side_by_side(name: str, *parts: Any) -> Any:
     if not check.is_sparse(parts[0]):
-        return np.hstack([check.as_array(part, "a block") for part in parts])
+        return np.hstack([check.as_array(part, name) for part in parts])
     import scipy.sparse
 
     for part in parts:
@@ -120,7 +120,7 @@ def row_blocks(collection: Any, name: str, is_alone: bool) -> tuple[list[Delayed
     shuffle, or a random step, get one each. Only a collection that `is_alone` can afford that.
     """
     if not isinstance(collection, da.Array):
-        if not hasattr(collection, "to_dask_array"):
+        if not hasattr(collection, "to_dask_array") or not collection.ndim:
             raise TypeError(
                 f"{name} must be a Dask array, frame or series, not {type(collection).__name__}"
             )
@@ -131,7 +131,7 @@ def row_blocks(collection: Any, name: str, is_alone: bool) -> tuple[list[Delayed
             f"{name} must have one or two dimensions, but has shape {collection.shape}"
         )
     grid = collection.to_delayed(optimize_graph=is_alone).reshape(collection.numblocks[0], -1)
-    blocks = [row[0] if len(row) == 1 else task(_side_by_side)(*row) for row in grid]
+    blocks = [row[0] if len(row) == 1 else task(_side_by_side, name)(*row) for row in grid]
     return blocks, list(collection.chunks[0])
 
 

@@ -43,7 +43,7 @@ class DaskTable:
         self.X, self.columns = X, columns
         self.feature_names = column_names(X) if is_frame(X) else None
         if is_frame(X):
-            matching.warn_of_codes(X)
+            matching.warn_of_features(X)
         elif isinstance(X, da.Array) or hasattr(X, "to_frame"):
             check.check_matrix(X.shape if isinstance(X, da.Array) else (math.nan,), X)
         given = {"X": X} | {name: column.value for name, column in columns.items()}

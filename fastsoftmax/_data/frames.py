@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames as arrays. None of those libraries is imported."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -67,6 +68,7 @@ def read_features(frame: Any, first_row: int) -> tuple[Any, list[str]]:
             columns.append(values)
             features.append(name)
         else:  # an embedding
+            values = values.reshape(len(values), math.prod(values.shape[1:]))
             columns.extend(values.T)
             features.extend(f"{name}[{j}]" for j in range(values.shape[1]))
     shape = len(frame), len(columns)
@@ -116,7 +118,7 @@ def _read_column(column: Any, name: str, first_row: int, argument: str) -> Any:
             raise ValueError(
                 f"{label} has a missing value in row {first_row + row}: fill it in or drop the row"
             )
-        if values.dtype.kind != "O" or isinstance(item, str) or not hasattr(item, "__float__"):
+        if not check.is_real(item):
             raise TypeError(
                 f"{label} is not numeric (row {first_row + row} holds {item!r}): "
                 "encode it as numbers or drop it"

@@ -1,5 +1,6 @@
 """Labels of any kind, as sorted classes and integer codes."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,6 +69,8 @@ def narrowed(labels: NDArray) -> NDArray:
     """Objects that are all strings, or all numbers, in NumPy's dtype for them if it is exact."""
     kinds = set(map(type, labels))
     families = (str, bytes, (int, float, np.number, np.bool_))
+    if np.timedelta64 in kinds:  # NumPy counts it among the integers
+        return np.array(labels.tolist()) if len(kinds) == 1 else labels
     if not any(all(issubclass(kind, family) for kind in kinds) for family in families):
         return labels
     # Python compares an integer with a float exactly, which NumPy's scalars do not.
@@ -76,7 +79,7 @@ def narrowed(labels: NDArray) -> NDArray:
     return array if array.tolist() == given else np.array(given, object)
 
 
-def comparable(*arrays: NDArray) -> list[NDArray]:
+def _exact(*arrays: NDArray) -> list[NDArray]:
     """The labels, as Python's numbers if NumPy would round them to compare them."""
     kinds = {array.dtype.kind for array in arrays}
     if len(kinds) == 1 or not kinds <= set("iuf"):
@@ -101,7 +104,7 @@ def joined(parts: Sequence[NDArray]) -> NDArray:
     """`np.concatenate`, without rounding big integers or making text of numbers."""
     if len({_family(part) for part in parts}) > 1:
         return np.concatenate(parts, dtype=object)
-    return np.concatenate(comparable(*parts))
+    return np.concatenate(_exact(*parts))
 
 
 def _distinct(labels: NDArray, name: str) -> NDArray:
@@ -112,27 +115,50 @@ def _distinct(labels: NDArray, name: str) -> NDArray:
 
 
 def _family(labels: NDArray) -> str:
-    return "f" if labels.dtype.kind in "biufc" else labels.dtype.kind
+    kind = labels.dtype.kind
+    return "f" if kind in "biufc" else "U" if kind == "T" else kind
 
 
-def check_like(y: NDArray, classes: NDArray) -> None:
-    """Refuse labels that could not equal any class, such as text against numbers."""
-    if not len(y) or _family(y) == _family(classes):
-        return
-    families = {_family(narrowed(labels[:1].astype(object))) for labels in (y, classes)}
-    typed = "O" not in (y.dtype.kind, classes.dtype.kind)
-    if typed or (len(families) > 1 and families & set("US")):
+def comparable(y: NDArray, classes: NDArray) -> list[NDArray]:
+    """Both, in types in which a label equals its class. Text against numbers is an error."""
+    if y.dtype == classes.dtype or not len(y):
+        return [y, classes]
+    if y.dtype.kind == classes.dtype.kind == "f":  # 0.1 in float32 is not 0.1 in float64
+        narrow = min(y.dtype, classes.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(over="ignore"):
+            rounded = [labels.astype(narrow) for labels in (y, classes)]
+        # Whole numbers are exact in both types, or are different numbers.
+        if (classes % 1).any() and len(np.unique(rounded[1])) == len(classes):
+            return rounded
+    families = {_family(plain(labels[:1])) for labels in (y, classes)}
+    if len(families - {"O"}) > 1:
         raise TypeError(f"y holds labels like {y[0]!r}, but the classes are like {classes[0]!r}")
+    is_dated = families == {"M"} and "M" in (y.dtype.kind, classes.dtype.kind)
+    return [plain(y), plain(classes)] if is_dated else _exact(y, classes)
+
+
+def plain(labels: NDArray) -> NDArray:
+    """Objects in a dtype of NumPy's, dates included, if one holds them all."""
+    if labels.dtype.kind == "O":
+        labels = narrowed(labels)
+    if labels.dtype.kind == "O" and all(map(_is_naive_date, labels)):
+        # NumPy would drop the nanoseconds of pandas' timestamps.
+        return np.array([np.datetime64(getattr(label, "asm8", label)) for label in labels])
+    return labels
+
+
+def _is_naive_date(label: object) -> bool:
+    is_date = isinstance(label, datetime.date | np.datetime64)
+    return is_date and getattr(label, "tzinfo", None) is None
 
 
 def encode(y: NDArray, classes: NDArray, first_row: int = 0) -> NDArray:
     """Each label's position in `classes`, in the narrowest dtype. Targets stay as they are."""
     if y.ndim == 2:
         return y
-    check_like(y, classes)
     codes = np.empty(len(y), np.min_scalar_type(len(classes)))
     for rows in check.row_chunks(len(y), 1):
-        known, labels = comparable(classes, y[rows])
+        labels, known = comparable(y[rows], classes)
         codes[rows] = np.searchsorted(known, labels)
         unknown = known[np.minimum(codes[rows], len(classes) - 1)] != labels
         if unknown.any():

@@ -10,6 +10,7 @@ from .._arguments import checks as check
 from .frames import column_labels, column_names, is_frame
 
 Digest = NDArray  # of an index, modulo 2**64: its labels' hashes summed, and summed by position
+_UNKNOWN_TO_DASK = "__UNKNOWN_CATEGORIES__"  # stands in for categories that it has yet to see
 
 
 def class_order(
@@ -44,21 +45,30 @@ def class_order(
     return None
 
 
-def warn_of_codes(X: Any) -> None:
-    """For categorical columns of numbers. Those of text are refused when they are read."""
-    if hasattr(X.__class__, "column_names"):  # Arrow
-        entries = [getattr(kind, "value_type", None) for kind in X.schema.types]
-        encoded = [hasattr(kind, "index_type") for kind in X.schema.types]
-        coded = [a and "string" not in str(b) for a, b in zip(encoded, entries, strict=True)]
-    else:
-        categories = [getattr(dtype, "categories", None) for dtype in X.dtypes]
-        coded = [getattr(getattr(one, "dtype", None), "kind", "O") in "iuf" for one in categories]
-    if any(coded):
-        names = [name for name, is_coded in zip(column_names(X), coded, strict=True) if is_coded]
+def warn_of_features(X: Any) -> None:
+    """For a frame's columns that are numbers, but probably not quantities."""
+    names = column_names(X)
+    dtypes = X.schema.types if hasattr(X.__class__, "column_names") else X.dtypes
+    if coded := [name for name, dtype in zip(names, dtypes, strict=True) if _is_coded(dtype)]:
         check.warn(
-            f"the columns {check.brief(names)} of X are categorical, but are used as numbers: "
+            f"the columns {check.brief(coded)} of X are categorical, but are used as numbers: "
             "expand them into indicators, as pd.get_dummies does, or convert them to a numeric type"
         )
+    if stray := [name for name in names if name.startswith("__index_level_")]:
+        check.warn(
+            f"the columns {stray} of X were a pandas index, but are used as features: drop them"
+        )
+
+
+def _is_coded(dtype: Any) -> bool:
+    """Categories of text are left out, because they are refused when they are read."""
+    dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    if hasattr(dtype, "index_type"):  # an Arrow dictionary
+        return "string" not in str(dtype.value_type)
+    categories: Any = getattr(dtype, "categories", None)
+    if not hasattr(categories, "inferred_type"):  # not pandas' categorical
+        return False
+    return categories.dtype.kind in "iuf" or list(categories[:1]) == [_UNKNOWN_TO_DASK]
 
 
 def has_index(value: Any) -> bool:

@@ -11,7 +11,7 @@ from .._arguments.memory import check_class_count
 from .dense import Dense
 from .design import Design
 from .frames import frame_to_array, is_frame, read_features, stacked
-from .matching import warn_of_codes, warn_of_order
+from .matching import warn_of_features, warn_of_order
 from .samples import Samples
 from .sparse import Sparse
 from .structure import check_convertible
@@ -37,7 +37,7 @@ def screen(X: Any, **columns: Any) -> None:
     if check.is_sparse(X):
         check_convertible(X)
     elif is_frame(X):
-        warn_of_codes(X)
+        warn_of_features(X)
     warn_of_order(X=X, **columns)
 
 
@@ -50,7 +50,7 @@ def as_design(X: Any, first_row: int = 0) -> Design:
         check_convertible(X)
         design: Design = Sparse(X)
     else:
-        array = check.real_array(stacked(check.as_array(X, "X"), "X", first_row), "X")
+        array = as_numbers(X, first_row, "X")
         check.check_matrix(array.shape, X)
         design = Dense(array)
     design.feature_names, design.first_row = names, first_row
@@ -58,8 +58,9 @@ def as_design(X: Any, first_row: int = 0) -> Design:
 
 
 def as_numbers(value: Any, first_row: int, name: str) -> NDArray:
-    array = frame_to_array(value, first_row, name) if is_frame(value) else value
-    return check.real_array(array, name)
+    if is_frame(value):
+        return check.real_array(frame_to_array(value, first_row, name), name)
+    return check.real_array(stacked(check.as_array(value, name), name, first_row), name)
 
 
 def as_offset(value: Any, first_row: int, name: str) -> NDArray:
@@ -68,6 +69,11 @@ def as_offset(value: Any, first_row: int, name: str) -> NDArray:
         raise ValueError(
             f"offset has shape {offset.shape}, but must have shape (n, K): "
             "a value for each row and class"
+        )
+    if offset.dtype == bool:
+        raise TypeError(
+            "offset is boolean, but is added to the logits: if it marks the classes that are "
+            "available, pass np.where(offset, 0, -np.inf)"
         )
     return offset
 

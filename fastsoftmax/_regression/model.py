@@ -110,9 +110,11 @@ class Model:
         table, predictor = self._open(X, offset, y=Column(y, as_outcomes))
         check.check_has_rows(table.n_rows)
         order = class_order(y, "y", predictor.classes, self.class_names)
-        right, total = table.reduce(partial(predictor.count_right, order), add)
+        right, total, is_known = table.reduce(partial(predictor.count_right, order), add)
         if not total:
             raise ValueError("y is all zero, so there is nothing to score")
+        if not is_known:
+            check.warn(f"no label of y is among the classes {check.brief(predictor.classes)}")
         return float(right / total)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -157,6 +159,7 @@ class Model:
             self._check_columns(table.feature_names, len(table.feature_names), X)
         coef = check.real_array(self.coef, "coef")
         intercept, classes = check.real_array(self.intercept, "intercept"), np.asarray(self.classes)
+        check.refuse_any(intercept, np.isnan, "intercept", "the model needs numbers")
         order = class_order(offset, "offset", classes, self.class_names)
         return table, Predictor(coef, intercept, classes, self.feature_names, order)
 

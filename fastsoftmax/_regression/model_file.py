@@ -1,6 +1,5 @@
 """The file format of a saved model: an `.npz` of plain arrays, described in docs/data.md."""
 
-import datetime
 import math
 import os
 import struct
@@ -11,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from .._data.labels import narrowed
+from .._data.labels import plain
 from .._runtime.files import replacing
 
 FORMAT, VERSION = "fastsoftmax.Model", 2
@@ -34,7 +33,7 @@ def write(path: str | os.PathLike[str], model: Mapping[str, Any]) -> None:
         entries["class_weight"] = weights
     elif weights is not None:
         entries["class_weight"] = np.array(list(weights.values()), np.float64)
-        entries["class_weight_labels"] = _plain_labels(_keys(weights))
+        entries["class_weight_labels"] = _plain_labels(np.fromiter(weights, object))
     _check_shapes(entries)
     target = Path(path).resolve()  # through a symbolic link, rather than over it
     if not target.parent.is_dir():
@@ -43,24 +42,10 @@ def write(path: str | os.PathLike[str], model: Mapping[str, Any]) -> None:
         np.savez(file, **entries)
 
 
-def _keys(weights: Mapping[Any, float]) -> NDArray:
-    keys = np.fromiter(weights, object, len(weights))
-    is_time = all(isinstance(key, np.datetime64 | np.timedelta64) for key in keys)
-    return np.array(list(keys)) if is_time else keys
-
-
 def _plain_labels(labels: Any) -> NDArray:
-    array = np.asarray(labels)
-    if array.dtype.kind == "O":
-        array = narrowed(array)
+    array = plain(np.asarray(labels))
     if array.dtype.kind != "O":
         return array
-    if all(
-        isinstance(label, datetime.date) and getattr(label, "tzinfo", None) is None
-        for label in array
-    ):
-        # NumPy would drop the nanoseconds of pandas' timestamps.
-        return np.array([np.datetime64(getattr(label, "asm8", label)) for label in array])
     raise TypeError(
         f"labels like {array[0]!r} cannot be saved without pickle: fit on labels that are all "
         "numbers of one 64-bit type, booleans, strings or datetimes without a time zone"

@@ -10,7 +10,7 @@ from .._arguments.dtypes import FLOAT32, FLOAT64
 from .._arguments.memory import check_memory
 from .._data.design import Design, Linear
 from .._data.frames import is_frame, selection
-from .._data.labels import check_like, comparable
+from .._data.labels import comparable
 from .._data.offsets import offset_design
 from .._data.reading import Block
 from .._functions.sampling import top_k
@@ -104,17 +104,17 @@ class Predictor(NamedTuple):
         return labels, probabilities
 
     def count_right(self, target_order: list[int] | None, block: Block) -> NDArray:
-        """The mass of `y` that is predicted, and all its mass."""
+        """The mass of `y` that is predicted, all its mass, and whether any is on a known class."""
         best, y = _best_classes(*self._prepare(block)), block.columns["y"]
         check.check_rows(len(y), len(best), "y")
         if y.ndim == 1:
-            check_like(y, self.classes)
-            classes, y = comparable(self.classes, y)
-            return np.array([np.count_nonzero(classes[best] == y), len(y)], float)
+            y, classes = comparable(y, self.classes)
+            right = np.count_nonzero(classes[best] == y)
+            return np.array([right, len(y), bool(right) or np.isin(y, classes).any()], float)
         check.check_shape(y, (len(y), len(self.classes)), "y", "one target for each class")
         check.check_non_negative(y, "y", block.X.first_row)
         columns = best if target_order is None else np.take(target_order, best)
-        return np.array([y[np.arange(len(y)), columns].sum(dtype=float), y.sum(dtype=float)])
+        return np.array([y[np.arange(len(y)), columns].sum(dtype=float), y.sum(dtype=float), 1])
 
     def _prepare(self, block: Block) -> tuple[Design, Linear]:
         X = offset_design(block, len(self.classes), self.offset_order)

@@ -21,12 +21,13 @@ X, Y, COEF, INTERCEPT = make_problem(np.random.default_rng(0), 60, 3, 3)
 FRAME = pd.DataFrame(X, columns=list("abc"))
 MODEL = fs.fit(FRAME, Y, C=np.inf)
 CALLS = {
-    "fit": lambda X, y, **options: fs.fit(X, y, **options).coef,
-    "fit_path": lambda X, y, **options: fs.fit_path(X, y, [1], **options)[0].coef,
-    "loss_grad": lambda X, y, **options: fs.loss_grad(X, y, COEF, **options).grad_coef,
-    "Objective": lambda X, y, **options: fs.Objective(X, y, **options).loss_grad(np.ones(12))[1],
-    "summarize": lambda X, y, **options: fs.summarize(MODEL, X, y, **options).coef_se,
-    "score": lambda X, y, **options: MODEL.score(X, y, **options),
+    "fit": lambda X, y: fs.fit(X, y).coef,
+    "fit_path": lambda X, y: fs.fit_path(X, y, [1])[0].coef,
+    "loss_grad": lambda X, y: fs.loss_grad(X, y, COEF).grad_coef,
+    "Objective": lambda X, y: fs.Objective(X, y).loss_grad(np.ones(12))[1],
+    "summarize": lambda X, y: fs.summarize(MODEL, X, y).coef_se,
+    "fit_cv": lambda X, y: fs.fit_cv(X, y, [1], folds=2).scores,
+    "score": lambda X, y: MODEL.score(X, y),
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
@@ -97,6 +98,57 @@ def test_labels_that_could_equal_no_class_are_refused(y):
     for call in CALLS["score"], CALLS["summarize"]:
         with pytest.raises(TypeError, match="labels like"):
             call(X, y)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (Y / 10, np.float32(Y / 10)),
+        (Y.astype("M8[D]").tolist(), pd.Series(Y.astype("M8[D]").astype("M8[ns]"))),
+        (Y.astype("m8[s]"), pd.Series(list(Y.astype("m8[s]").astype("m8[ns]")), dtype=object)),
+        (Y, Y * 1.0),
+    ],
+)
+def test_a_label_equals_its_class_in_another_type(first, second):
+    for fitted, scored in (first, second), (second, first):
+        model = fs.fit(X, fitted, C=np.inf)
+        assert model.score(X, scored) == MODEL.score(X, Y)
+        assert_allclose(fs.summarize(model, X, scored).coef_se, CALLS["summarize"](X, Y))
+
+
+def test_scoring_labels_of_another_coding_warns():
+    assert MODEL.score(X, np.where(Y, Y, 7)) < MODEL.score(X, Y)
+    with pytest.warns(fs.DataWarning, match="no label of y is among"):
+        assert MODEL.score(X, Y + 10) == 0
+
+
+def test_what_is_only_known_late_or_by_name_warns_too():
+    with pytest.warns(fs.DataWarning, match="categorical"):
+        MODEL.predict(dd.from_pandas(FRAME, 2).astype({"a": "category"}))
+    with pytest.warns(fs.DataWarning, match="were a pandas index"):
+        fs.fit(pa.table(FRAME.sample(frac=1, random_state=0)), Y)
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (list(np.ma.masked_less(X, 0)), "masked"),
+        (da.ma.masked_less(da.from_array(X, 2), 0), "X is a masked"),
+        (pd.DataFrame({"a": np.fromiter(np.complex64(Y), object)}), "not numeric"),
+        (np.fromiter(Y.astype("m8[ns]"), object)[:, None], "real numbers"),
+        (FRAME.to_dict("list"), r"real numbers.{,600}$"),
+    ],
+)
+def test_what_is_no_real_number_is_refused(features, message):
+    with pytest.raises(TypeError, match=message):
+        fs.fit(features, Y)
+
+
+def test_cross_entropy_warns_of_rows_and_columns_in_another_order():
+    with pytest.warns(fs.DataWarning, match="logits and y hold the same labels"):
+        fs.cross_entropy(FRAME, pd.Series(Y, FRAME.index[::-1]))
+    with pytest.warns(fs.DataWarning, match="same columns in another order"):
+        fs.cross_entropy(FRAME, FRAME.abs()[list("cab")])
 
 
 def test_a_frame_of_targets_is_matched_by_name():

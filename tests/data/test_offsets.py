@@ -92,6 +92,11 @@ def test_the_class_that_was_chosen_must_have_been_available(storage, y, role):
         fs.fit(features(X), y, offset=column(spoilt((41, Y[41]), -inf)))
 
 
+def test_a_mask_is_not_taken_for_an_offset():
+    with pytest.raises(TypeError, match=r"pass np.where\(offset, 0, -np.inf\)"):
+        MODEL.predict(X, offset=np.isfinite(OFFSET))
+
+
 def test_bad_groups_are_named(storage):
     features, column = storage
     for groups, message in (Y[1:], "cluster has 59"), (np.r_[Y[1:], nan], r"cluster\[59\] is nan"):

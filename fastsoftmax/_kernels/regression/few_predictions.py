@@ -1,5 +1,7 @@
 """Predictions for a few rows, where setting the kernel up in Python would take most of the time."""
 
+from math import inf
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,8 +33,8 @@ def few_predictions(task: int, X: NDArray, coef: NDArray, intercept: NDArray, ou
     (n_classes, n_features), itemsize, like = coef.shape, X.itemsize, X.dtype.type(0)
     sizes, layout = dense.plan(task, len(X), n_features, n_classes, itemsize)
     converts = itemsize != coef.itemsize
-    for k in range(n_classes if converts else 0):
-        if abs(intercept[k]) >= LARGE_INTERCEPT:
+    for k in range(n_classes):
+        if not abs(intercept[k]) < (LARGE_INTERCEPT if converts else inf):
             return False
     model_bytes = padded((n_classes + converts * coef.size) * itemsize, CACHE_LINE)
     memory = np.empty(model_bytes + layout.size + CACHE_LINE, np.uint8)
