@@ -16,6 +16,7 @@ from .._simd.pointer import lanes
 from .._simd.target import CACHE_LINE
 
 _FLOAT32_TEMPERATURE = 1e30  # beyond this or its inverse, float32 would lose digits of the ratio
+_INDEX_BYTES = np.dtype(np.intp).itemsize
 _WORK_PER_ROW = 200  # exponentials: choosing among a row's entries costs this much, however few
 
 
@@ -155,8 +156,11 @@ class _Rows:
         together = CACHE_LINE // x.itemsize if abs(x.strides[0]) < abs(x.strides[1]) else 1
         block_rows = max(1, min(self.count, max(together, block_sizes.BLOCK_ELEMENTS // line)))
         n_shares = count_shares(x.size + _WORK_PER_ROW * self.count, self.count)
-        memory = np.empty((n_shares, (2 + 2 * block_rows) * line + CACHE_LINE), like.dtype)
-        places = np.empty((n_shares, 2 * line), np.intp)
+        # One allocation, which malloc keeps for the next call. Two would be handed back each time.
+        n_places, n_values = 2 * line, (2 + 2 * block_rows) * line + CACHE_LINE
+        room = np.empty(n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES), np.intp)
+        places = np.ndarray((n_shares, n_places), np.intp, room)
+        memory = np.ndarray((n_shares, n_values), like.dtype, room, places.nbytes)
         logits = sampling.Logits(matrix(x), matrix(self.mask), *x.shape, block_rows)
         kernel(n_shares, logits, like, memory, places, *args)
 
