@@ -1,34 +1,21 @@
-"""A linear layer and its cross-entropy as one PyTorch operation, which never stores the logits."""
+"""A network whose last layer and loss are one PyTorch operation, which never stores the logits."""
 
 import torch
 
-import fastsoftmax as fs
+from fastsoftmax.torch import LinearCrossEntropyLoss
 
+torch.manual_seed(0)
+x = torch.randn(512, 4, dtype=torch.float64)
+labels = (x[:, 0] * x[:, 1] > 0) + 2 * (x[:, 2] > 0)
 
-class LinearCrossEntropy(torch.autograd.Function):
-    """`cross_entropy(linear(x, weight, bias), labels)`, for float32 or float64 CPU tensors."""
+body = torch.nn.Sequential(torch.nn.Linear(4, 32, dtype=x.dtype), torch.nn.Tanh())
+head = LinearCrossEntropyLoss(32, 4, dtype=x.dtype)  # in place of a Linear and a CrossEntropyLoss
+optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], lr=0.05)
+for _ in range(100):
+    optimiser.zero_grad()
+    head(body(x), labels).backward()
+    optimiser.step()
 
-    @staticmethod
-    def forward(ctx, x, weight, bias, labels):
-        grad_x = torch.empty_like(x)
-        arrays = (tensor.detach().numpy() for tensor in (x, labels, weight, bias))
-        loss, grad_weight, grad_bias = fs.loss_grad(*arrays, grad_X=grad_x.numpy())
-        ctx.save_for_backward(grad_x, torch.from_numpy(grad_weight), torch.from_numpy(grad_bias))
-        return x.new_tensor(loss)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx, grad_loss):
-        return *(grad_loss * grad for grad in ctx.saved_tensors), None
-
-
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    inputs = [
-        torch.randn(shape, dtype=torch.float64, requires_grad=True)
-        for shape in [(20, 6), (4, 6), (4,)]
-    ]
-    print(
-        "gradcheck:",
-        torch.autograd.gradcheck(LinearCrossEntropy.apply, (*inputs, torch.randint(4, (20,)))),
-    )
+print(f"accuracy: {(head.linear(body(x)).argmax(1) == labels).double().mean():.3f}")
+hidden = body(x[:5]).detach().requires_grad_()
+print("gradcheck:", torch.autograd.gradcheck(head, (hidden, labels[:5])))
