@@ -82,6 +82,8 @@ def test_out_of_core():
 )
 def test_code_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "import torch" in page.read_text("utf-8"):
+        pytest.importorskip("torch")
     blocks = re.findall(r"```py\w*\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert all(block.startswith(">>> ") for block in blocks)
     test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
@@ -96,4 +98,4 @@ def test_the_docs_links_lead_somewhere():
 
 def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in fs.__all__ if f"`{name}" not in reference] == []
+    assert set(fs.__all__) <= set(re.findall(r"`(\w+)", reference))  # whole names, not prefixes

@@ -1,6 +1,7 @@
-"""Living in other people's processes. Each scenario has its own, under each threading layer."""
+"""Living in other people's processes. Each scenario has its own."""
 
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -9,37 +10,28 @@ import pytest
 from ..helpers import python, run_code
 
 LIBRARIES = Path(sys.prefix, "lib")  # holds PyPI's tbb, and the loader does not search it
-SEARCH = {
-    "LD_LIBRARY_PATH": os.pathsep.join(
-        [str(LIBRARIES), *os.environ.get("LD_LIBRARY_PATH", "").split()]
-    )
+SEARCH = os.pathsep.join(filter(None, [str(LIBRARIES), os.environ.get("LD_LIBRARY_PATH")]))
+EVERY_LAYER = "workqueue", "omp", "tbb"
+# Each scenario runs under the layers whose faults it guards against.
+SCENARIOS = {
+    "python_threads": EVERY_LAYER,
+    "fork": EVERY_LAYER,
+    "import_after_fork": ["omp"],
+    "spawn_and_joblib": ["omp"],
+    "inside_prange": ["workqueue"],
+    "interrupt": ["workqueue"],
+    "no_side_effects": ["omp", "tbb"],
 }
 
 
-@pytest.fixture(scope="module", params=["workqueue", "omp", "tbb"])
-def environment(request):
-    variables = SEARCH | {"NUMBA_THREADING_LAYER": request.param, "NUMBA_NUM_THREADS": "3"}
-    try:
-        run_code("import numba; numba.get_num_threads()", **variables)
-    except AssertionError:
-        pytest.skip(f"Numba cannot load the {request.param} layer here")
-    return variables
-
-
 @pytest.mark.parametrize(
-    "scenario",
-    [
-        "python_threads",
-        "fork",
-        "import_after_fork",
-        "spawn_and_joblib",
-        "inside_prange",
-        "interrupt",
-        "no_side_effects",
-    ],
+    ("scenario", "layer"), [(name, layer) for name, layers in SCENARIOS.items() for layer in layers]
 )
-def test_scenario(environment, scenario):
-    python("-m", "tests.runtime.scenarios", scenario, timeout=400, **environment)
+def test_scenario(scenario, layer):
+    if layer != "workqueue" and (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("the test extra provides this layer only on Linux x86-64")
+    variables = {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "3"}
+    python("-m", "tests.runtime.scenarios", scenario, LD_LIBRARY_PATH=SEARCH, **variables)
 
 
 def test_fork_after_another_library_started_openmp():
