@@ -11,7 +11,10 @@ from .benchmarks.contenders import NO_SKIPPING
 HERE = Path(__file__).parent
 SITE = HERE / ".asv" / "html"
 # A process for every case would be slow, and each suite's `setup_cache` runs all of them anyway.
-ONE_CASE_EACH = r"^(kernels.*'predict|fits.*'digits'|scaling.(Threads|Growth.*, 1,)|startup)"
+ONE_CASE_EACH = (
+    r"^(kernels.*'predict|fits.*'digits'|scaling.(Threads|Growth.*, 1,)|startup"
+    r"|embedded.*'softmax', 2)"
+)
 OUR_COSTS = r"\.(time|peakmem)_.*'fastsoftmax'\)"  # no commit changes what naive NumPy costs
 
 

@@ -46,7 +46,7 @@ def precompile() -> None:
 
 def _array_functions(dtype: type) -> None:
     """On arrays too large for the way in that skips the threads."""
-    x = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
+    x: np.ndarray = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
     for function in softmax, log_softmax, logsumexp:
         for rows in x, x.T, x.reshape(-1, 1), x[:, ::-1]:
             function(rows, axis=1)

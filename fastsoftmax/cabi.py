@@ -8,18 +8,16 @@ import numba
 import numpy as np
 from numba import types
 
+from ._kernels.embedded.linear_layer import mean_loss_grad
+from ._kernels.embedded.losses import denominator, sum_label_losses
+from ._kernels.embedded.matrices import ONE_BY_ONE, TOGETHER, Operands
+from ._kernels.formulas import passes
 from ._kernels.formulas.outcomes import Outcomes
-from ._kernels.formulas.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from ._kernels.formulas.passes import Passes
 from ._kernels.memory.blocks import ABSENT, Matrix
-from ._kernels.reductions import embedded
-from ._kernels.reductions.embedded import (
-    may_overlap,
-    mean_cross_entropy,
-    reduce_contiguous,
-    total_weight,
-)
-from ._kernels.regression.one_call import mean_loss_grad
-from ._runtime.jit import c_function, inline
+from ._kernels.memory.overlap import may_overlap, spoils
+from ._kernels.reductions.weights import BAD_LABEL as NO_TOTAL_FOR_A_LABEL
+from ._runtime.jit import c_function, inline, step
 from ._simd.convert import SIZE_BITS, kind_of
 from ._simd.pointer import to_address
 
@@ -54,39 +52,41 @@ def _check_outcomes(
         return BAD_SIZE, outcomes, 0.0
     if to_address(loss) == 0 or _status(labels, rows, 1, 1):
         return NULL_POINTER, outcomes, 0.0
-    total = total_weight(rows, classes, outcomes)
+    total = denominator((rows, classes), outcomes, True)
     return (
-        OK if total >= 0 else BAD_LABEL if total == embedded.BAD_LABEL else BAD_WEIGHT,
+        OK if total >= 0 else BAD_LABEL if total == NO_TOTAL_FOR_A_LABEL else BAD_WEIGHT,
         outcomes,
         total,
     )
 
 
-@inline
-def _reduce(
-    operation: int, rows: int, columns: int, x: Any, ldx: int, out: Any, ldout: int, like: float
-) -> int:
-    width = 1 if operation == LOGSUMEXP else columns
-    status = _status(x, rows, columns, ldx) or _status(out, rows, width, ldout)
-    source, result = _matrix(x, ldx), _matrix(out, ldout)
-    if status:
-        return status
-    if source != result and may_overlap(source, (rows, columns), result, (rows, width)):
-        return OVERLAP
-    reduce_contiguous(operation, rows, columns, source, result, like)
-    return OK
+def _reducer(function: Passes, real: Any) -> Implementation:
+    together, one_by_one, reduces = TOGETHER[function], ONE_BY_ONE[function], function.store is None
+
+    def reduce(rows: int, columns: int, x: Any, ldx: int, out: Any, ldout: int) -> int:
+        shape, width, like = (rows, columns), 1 if reduces else columns, real(1)
+        status = _status(x, rows, columns, ldx) or _status(out, rows, width, ldout)
+        source, result = _matrix(x, ldx), _matrix(out, ldout)
+        if status:
+            return status
+        if source != result and may_overlap(source, shape, result, (rows, width)):
+            return OVERLAP
+        if not together(shape, source, result, 1.0, like):
+            one_by_one(shape, False, Operands(source, ABSENT, ABSENT, result), 1.0, like)
+        return OK
+
+    return reduce
 
 
-def _softmax(real: Any, operation: int) -> tuple[Implementation, str]:
-    def softmax(rows: int, columns: int, x: Any, ldx: int, out: Any, ldout: int) -> int:
-        return _reduce(operation, rows, columns, x, ldx, out, ldout, real(1))
-
-    return softmax, "nn rn rn"
+def _softmax(real: Any, function: Passes) -> tuple[Implementation, str]:
+    return _reducer(function, real), "nn rn rn"
 
 
 def _logsumexp(real: Any) -> tuple[Implementation, str]:
+    reduce = step(_reducer(passes.LOGSUMEXP, real))
+
     def logsumexp(rows: int, columns: int, x: Any, ldx: int, out: Any) -> int:
-        return _reduce(LOGSUMEXP, rows, columns, x, ldx, out, 1, real(1))
+        return reduce(rows, columns, x, ldx, out, 1)
 
     return logsumexp, "nn rn r"
 
@@ -110,12 +110,12 @@ def _cross_entropy_grad(real: Any) -> tuple[Implementation, str]:
         if status:
             return status
         source, result, shape = _matrix(logits, ld), _matrix(grad, ldgrad), (rows, classes)
-        if source != result and may_overlap(source, shape, result, shape):
+        if spoils(result, shape, source, shape):
             return OVERLAP
         for by_row in (outcomes.labels, outcomes.weights):
             if may_overlap(by_row, (1, rows), result, shape):
                 return OVERLAP
-        loss[0] = mean_cross_entropy(rows, classes, source, outcomes, total, result, real(1))
+        loss[0] = sum_label_losses(shape, source, outcomes, total, result, real(1))
         return OK
 
     return cross_entropy_grad, "nn rn l r d rn"
@@ -174,8 +174,8 @@ def _loss_grad(real: Any) -> tuple[Implementation, str]:
 # Each gives an implementation for a dtype, and its arguments: n for int64_t, and for pointers,
 # r to that dtype, l to int64_t and d to double.
 _FAMILIES: dict[str, Callable[[Any], tuple[Implementation, str]]] = {
-    "softmax": functools.partial(_softmax, operation=SOFTMAX),
-    "log_softmax": functools.partial(_softmax, operation=LOG_SOFTMAX),
+    "softmax": functools.partial(_softmax, function=passes.SOFTMAX),
+    "log_softmax": functools.partial(_softmax, function=passes.LOG_SOFTMAX),
     "logsumexp": _logsumexp,
     "cross_entropy_grad": _cross_entropy_grad,
     "loss_grad": _loss_grad,

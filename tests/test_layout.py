@@ -13,8 +13,8 @@ MODULES = sorted(PACKAGE.rglob("*.py"))
 # From the top down. A module may import only from its own layer and those after it.
 ORDER = """
     __init__ sklearn torch plot cabi _old_paths _njit _precompile _regression _regression.solvers
-    _functions _data _arguments _kernels.regression _kernels.reductions _kernels.linalg
-    _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
+    _functions _data _arguments _kernels.embedded _kernels.regression _kernels.reductions
+    _kernels.linalg _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
 """.split()  # noqa: SIM905
 each_module = pytest.mark.parametrize("path", MODULES, ids=lambda p: str(p.relative_to(PACKAGE)))
 

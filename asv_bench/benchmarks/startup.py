@@ -1,11 +1,10 @@
-"""What a new process pays: importing, compiling, loading from the cache. And one row's cost."""
+"""What a new process pays: importing, compiling, loading from the cache."""
 
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,14 @@ from .contenders import ours
 FIRST_CALLS = {
     "softmax": "fs.softmax(X, axis=1)",
     "fit": "fs.fit(X, np.arange(len(X)) % 3)",
+    "@njit caller": "numba.njit(lambda x: fs.softmax(x, out=x))(X[0])",
 }
+# Numba's own start-up and a caller's own compiling are not ours, so a like function goes first.
+BEFOREHAND = {"@njit caller": "numba.njit(lambda x: x)(X[0])"}
 SCRIPT = """
 import time, numba, numpy as np
 X = np.random.default_rng(0).random((600, 500), np.float32)
+{}
 start = time.perf_counter()
 import fastsoftmax as fs
 imported = time.perf_counter()
@@ -32,13 +35,13 @@ def startup_seconds():
     """Measured on a copy of the package, whose cache starts empty. Bytecode is kept, as by pip."""
     package, figures = Path(ours("__file__")).parent, {}
     for name, call in FIRST_CALLS.items():
-        ours(name)
+        ours(name if name.isidentifier() else "cabi")  # which came with the support for @njit
         with tempfile.TemporaryDirectory() as folder:
             shutil.copytree(
                 package, Path(folder, package.name), ignore=shutil.ignore_patterns("*.kernel")
             )
             environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONDONTWRITEBYTECODE": ""}
-            command = [sys.executable, "-c", SCRIPT.format(call)]
+            command = [sys.executable, "-c", SCRIPT.format(BEFOREHAND.get(name, ""), call)]
             runs = np.array(
                 [
                     subprocess.check_output(command, cwd=folder, env=environment).split()
@@ -46,25 +49,10 @@ def startup_seconds():
                 ],
                 float,
             )
-        figures["import, beyond Numba's"] = np.median(runs[1:, 0])
+        figures.setdefault("import, beyond Numba's", np.median(runs[1:, 0]))
         figures[f"first {name}, compiling"] = runs[0, 1]
         figures[f"first {name}, cached"] = np.median(runs[1:, 1])
     return figures
-
-
-def one_row_inside_njit():
-    """Seconds for the softmax of 16 numbers, called from compiled code."""
-    import numba
-
-    softmax, repeats = ours("softmax"), 100_000
-
-    @numba.njit
-    def loop(x, out):
-        for _ in range(repeats):
-            softmax(x, out=out)
-
-    x = np.linspace(0, 1, 16, dtype=np.float32)
-    return np.median(timeit.repeat(lambda: loop(x, x.copy()), number=1, repeat=15)) / repeats
 
 
 class Startup:
@@ -88,13 +76,3 @@ class Startup:
 
     def track_seconds(self, figures, step):
         return figures[step]
-
-
-class Embedded:
-    unit = "seconds"
-
-    def setup(self):
-        ours("cabi")  # which came with the support for @njit
-
-    def track_one_row_inside_njit(self):
-        return one_row_inside_njit()

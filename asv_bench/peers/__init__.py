@@ -2,7 +2,7 @@
 
 import time
 
-from . import defaults, fits, kernels, limits, out_of_core
+from . import defaults, embedding, fits, kernels, limits, out_of_core
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -17,6 +17,8 @@ SECTIONS = {
     "calls": ("performance.md", kernels.short_calls),
     "sweep": ("performance.md", kernels.sweep),
     "resources": ("performance.md", limits.resources),
+    "njit": ("embedding.md", embedding.inside_njit),
+    "startup": ("embedding.md", embedding.start_up),
     "exp": ("mathematics.md", limits.exp_error),
     "scale": ("out-of-core.md", out_of_core.measure),
 }

@@ -10,9 +10,8 @@ import numpy as np
 from ..benchmarks import workloads
 from ..benchmarks.contenders import OURS
 from ..benchmarks.scaling import thread_speedup
-from ..benchmarks.startup import one_row_inside_njit, startup_seconds
 from ..benchmarks.timing import median_times
-from .report import duration, table
+from .report import table
 
 STREAMS = 4  # that each thread reads at once: one alone does not keep the memory busy
 VISIT_BYTES = 1 << 26  # at least, in one call: a launch of the threads then costs nothing
@@ -123,8 +122,6 @@ def resources():
     for workload in workloads.LOSS_GRAD[::2] if numba.get_num_threads() > 1 else []:
         speedup = thread_speedup(workload, rounds=7, turn=0.05, pause=0)
         rows.append([f"Two threads over one, {workload.case}", f"{speedup:.2f}x"])
-    rows.append(["softmax of 16 inside `@njit`", duration(one_row_inside_njit())])
-    rows += [[f"New process: {step}", duration(time)] for step, time in startup_seconds().items()]
     return table(["What", "Measured"], rows)
 
 

@@ -39,12 +39,15 @@ NEEDED = {
     "core.codegen:JITCodeLibrary": (  # to choose what is optimised, assembled and linked
         "_final_module _finalize_final_module _get_module_for_linking"
         " _ensure_finalized _finalized _optimize_final_module _optimize_functions"
+        " get_pointer_to_function"
     ),
     "core.compiler:CompileResult": "_rebuild _reduce",  # machine code as bytes, and back
     "core.compiler:Compiler": "compile_extra define_pipelines state",
     "core.compiler_machinery:PassManager": "finalize passes",  # to leave passes out
     "core.compiler_lock": "global_compiler_lock",
     "core.cpu:CPUContext": "_internal_codegen create_module declare_env_global subtarget",
+    "core.base:BaseContext": "add_linking_libs call_internal_no_propagate enable_nrt",
+    "core.callconv:CPUCallConv": "check_try_status return_status_propagate",
     "core.cgutils:_StructProxy": "_getvalue",
     "core.environment:Environment": "_memo consts env_name",  # travels with cached callers
     "core.errors": "TypingError",  # how an overload refuses its arguments
@@ -55,6 +58,7 @@ NEEDED = {
     "core.typing.templates": "AbstractTemplate infer_global",  # to type plain functions
     "misc.appdirs": "AppDirs",
     "np.numpy_support": "as_dtype",  # the inverse of `numba.from_dtype`
+    "np.ufunc.parallel": "_load_threading_functions",  # which defines `_get_num_threads`
 }
 
 
@@ -96,6 +100,7 @@ from numba.core.runtime.nrt import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.misc.appdirs import AppDirs
 from numba.np.numpy_support import as_dtype
+from numba.np.ufunc import parallel
 
 __all__ = [
     "AbstractTemplate",
@@ -295,6 +300,35 @@ def compiled_address(dispatcher: Any, signature: tuple) -> int:
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
         return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def call_step(context: Any, builder: Any, compiled: CompileResult, args: list) -> Any:
+    """Emit a call whose errors look like the caller's own `raise`.
+
+    Numba cancels a pair of reference counts across a `raise`, but not across an error passed on.
+    """
+    convention, signature = context.call_conv, compiled.signature
+    context.add_linking_libs([compiled.library])
+    status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+    with (
+        cgutils.if_unlikely(builder, status.is_error),
+        builder.if_else(convention.check_try_status(builder).in_try) as (caught, uncaught),
+    ):
+        with caught:
+            convention.return_status_propagate(builder, status)
+        with uncaught:
+            block, mark = builder.block, builder.module.add_metadata([cgutils.true_bit])
+            convention.return_status_propagate(builder, status)
+            for store in (each for each in block.instructions if each.opname == "store"):
+                store.set_metadata("numba_exception_output", mark)
+    if context.enable_nrt and not compiled.target_context.enable_nrt:  # it returns what it borrowed
+        context.nrt.incref(builder, signature.return_type, result)
+    return result
+
+
+def thread_count() -> int:
+    """`numba.get_num_threads()` once the pool has started, without the 5 µs of its locks."""
+    return int(parallel._get_num_threads())
 
 
 def define_symbol(name: str, address: int) -> None:

@@ -13,7 +13,7 @@ import numba
 from numba import prange
 
 from .jit import address_of, as_task, inline, kernel, parallel_kernel, run_task
-from .numba_internals import compute_fingerprint, global_compiler_lock, llvm_lock
+from .numba_internals import compute_fingerprint, global_compiler_lock, llvm_lock, thread_count
 
 # Work is counted in exponentials. A launch costs microseconds when the pool is awake and hundreds
 # after it has slept, so a thread is worth having for about this many.
@@ -111,7 +111,7 @@ def count_shares(work: float, parts: int) -> int:
     if most <= 1 or _serial_only.get():
         return 1
     if _process.may_use_threads or _pool_started():
-        return min(most, numba.get_num_threads())
+        return min(most, thread_count())
     return min(most, numba.config.NUMBA_NUM_THREADS)
 
 

@@ -50,7 +50,9 @@ class Toy:
         return run_code(code, cwd=self.home, **self.variables | variables).strip()
 
     def probe(self, argument=1, before="", between="", **variables):
-        return self.run(PROBE.format(argument=argument, before=before, between=between), **variables)
+        return self.run(
+            PROBE.format(argument=argument, before=before, between=between), **variables
+        )
 
     def entries(self):
         return set(self.home.rglob("*.kernel"))

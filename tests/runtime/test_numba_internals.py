@@ -7,7 +7,9 @@ import pytest
 from fastsoftmax._runtime import numba_internals
 from fastsoftmax._runtime.processor import portable
 
-NEEDED = [(owner, name) for owner, names in numba_internals.NEEDED.items() for name in names.split()]
+NEEDED = [
+    (owner, name) for owner, names in numba_internals.NEEDED.items() for name in names.split()
+]
 
 
 @pytest.mark.parametrize(("owner", "name"), NEEDED)

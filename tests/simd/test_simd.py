@@ -11,7 +11,7 @@ import fastsoftmax as fs
 from fastsoftmax._kernels.formulas.outcomes import Outcomes
 from fastsoftmax._kernels.linalg.products import add_product, dot_rows
 from fastsoftmax._kernels.memory.blocks import ABSENT, matrix
-from fastsoftmax._kernels.reductions.embedded import BAD_LABEL, total_weight
+from fastsoftmax._kernels.reductions.weights import BAD_LABEL, total_weight
 from fastsoftmax._simd import elementary, target
 from fastsoftmax._simd.convert import KINDS
 from fastsoftmax._simd.pointer import pointer
@@ -76,9 +76,15 @@ def test_every_float16_is_read_and_written_exactly():
 def test_the_first_element_of_every_dtype_is_read(stored):
     """An offset of 0 is where a load can be optimised away: see `Emitter.to_pointer`."""
     labels, weights = np.zeros(3, stored), np.ones(3, stored)
-    assert total_weight(3, 1, Outcomes(matrix(labels), ABSENT, matrix(weights), 1.0)) == 3
+    assert (
+        total_weight(3, 1, Outcomes(matrix(labels), ABSENT, matrix(weights), 1.0), ABSENT, np.nan)
+        == 3
+    )
     labels[0] = 1
-    assert total_weight(3, 1, Outcomes(matrix(labels), ABSENT, ABSENT, 1.0)) == BAD_LABEL
+    assert (
+        total_weight(3, 1, Outcomes(matrix(labels), ABSENT, ABSENT, 1.0), ABSENT, np.nan)
+        == BAD_LABEL
+    )
 
 
 def test_float16_results_are_rounded_as_numpy_rounds(rng):

@@ -10,7 +10,7 @@ from ..._simd.convert import kind_of
 from ..._simd.pointer import pointer, to_address
 from ..._simd.target import CACHE_LINE
 from ..memory.blocks import ABSENT, Matrix, aligned, padded, read_block
-from ..reductions.embedded import keep_alive
+from ..memory.overlap import keep_alive
 from . import dense
 
 predict = dense.predict.serial

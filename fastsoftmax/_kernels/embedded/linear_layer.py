@@ -22,9 +22,10 @@ from ..memory.blocks import (
     padded,
     read_block,
 )
-from ..reductions.embedded import keep_alive, scaled
-from . import dense
-from .samples import Task
+from ..memory.overlap import keep_alive
+from ..regression import dense
+from ..regression.samples import Task
+from .losses import scaled
 
 accumulate = dense.accumulate.serial
 

@@ -1,0 +1,1 @@
+"""Serial entry points for `@njit` functions and C, which have no Python to plan for them."""

@@ -1,0 +1,254 @@
+"""softmax, log_softmax, logsumexp and the backward functions inside `@njit`."""
+
+from functools import cache
+from math import inf
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy import uint8
+
+from .._arguments.dtypes import FLOAT32, LEAST_MILD, MOST_MILD
+from .._functions import softmax as public
+from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, turned
+from .._kernels.embedded.one_row import ROW, line
+from .._kernels.formulas import passes
+from .._kernels.formulas.passes import Passes
+from .._kernels.memory.blocks import Matrix, matrix
+from .._runtime.jit import step
+from .._simd.pointer import pointer, stack_scalar
+from .arguments import (
+    FLOATS,
+    WHOLE_NUMBERS,
+    broadcasts,
+    check_array,
+    check_number,
+    check_optional,
+    check_out,
+    joint,
+    ndim_of,
+    numpy_dtype,
+    shape_of,
+    stretched,
+)
+from .calls import Unsupported, compiles, constant, is_none
+
+
+@cache
+def _reducer(
+    function: Passes, ndim: int, dtype: np.dtype, is_native: bool, is_masked: bool, may_widen: bool
+) -> Any:
+    """A step that checks shapes and fills `out`, computing in `dtype`.
+
+    `is_native` if every operand has that dtype, and any mask is of bytes. `may_widen` if the
+    temperature could be beyond what float32 can work with.
+    """
+    in_place, guarded = ROW[function].in_place, GUARDED[function]
+    together: Any = TOGETHER.get(function)
+    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
+    is_matrix, has_second = ndim == 2, weighted or not function.shifts
+    one_row, plain_rows = (
+        is_native and not is_matrix,
+        bool(is_matrix and together and not is_masked),
+    )
+    misfit = f"{'b' if weighted else 'grad'} does not broadcast to the shape of the input"
+
+    @step
+    def reduce(x: Any, second: Any, axis: Any, temperature: Any, where: Any, out: Any) -> None:
+        shape, source, others = shape_of(x), matrix(x), matrix(x)
+        if weighted:
+            source, shape = stretched(source, shape), joint(shape, shape_of(second))
+        if has_second:
+            others = stretched(matrix(second), shape_of(second))
+            if not broadcasts(shape_of(second), shape):
+                raise ValueError(misfit)
+        mask = matrix(where)
+        if is_masked:
+            mask = stretched(mask, shape_of(where))
+            if not broadcasts(shape_of(where), shape):
+                raise ValueError("where does not broadcast to the shape of the input")
+        if not 0 < temperature < inf:
+            raise ValueError("temperature must be positive and finite")
+        coldness, like, whole, down = 1 / np.float64(temperature), dtype.type(0), is_matrix, False
+        if axis is not None:
+            if not -ndim <= axis < ndim:
+                raise ValueError("axis is out of bounds")
+            whole, down = False, is_matrix and axis % 2 == 0
+
+        result, wanted = matrix(out), shape
+        if reduces:
+            result, wanted = _reduced(result, shape, whole, down, out.ndim)
+        if shape_of(out) != wanted:
+            raise ValueError("out does not have the shape of the result")
+
+        is_mild = LEAST_MILD < temperature < MOST_MILD if may_widen else True
+        if one_row and is_mild:
+            lines = line(source, like), line(others, like), line(mask, uint8(0))
+            if in_place(shape[1], lines[0], lines[1], lines[2], coldness, line(result, like)):
+                return
+        operands = Operands(source, others if has_second else matrix(None), mask, result)
+        if is_matrix and down:
+            shape, operands = (shape[1], shape[0]), turned(operands)
+        if (
+            plain_rows
+            and is_mild
+            and not whole
+            and together(shape, operands.x, operands.out, coldness, like)
+        ):
+            return
+        if may_widen and not is_mild:
+            guarded(shape, whole, operands, coldness, np.float64(0))
+            return
+        guarded(shape, whole, operands, coldness, like)
+
+    return reduce
+
+
+@step
+def _reduced(
+    out: Matrix, shape: tuple[int, int], whole: bool, down: bool, ndim: int
+) -> tuple[Matrix, tuple[int, int]]:
+    """Logsumexp's `out` stretched over the input, and the shape that it should have."""
+    address, kind, row_stride, column_stride = out
+    if whole:
+        return Matrix(address, kind, 0, 0), (1, 1)
+    if down:
+        return Matrix(address, kind, 0, column_stride), (1, shape[1])
+    if ndim == 2:
+        return Matrix(address, kind, row_stride, 0), (shape[0], 1)
+    return Matrix(address, kind, column_stride, 0), (1, shape[0])
+
+
+def _choose(
+    function: Passes, inputs: list, axis: Any, where: Any, dtype: np.dtype, is_heated: bool
+) -> Any:
+    ndim = max(map(ndim_of, inputs))
+    if not (is_none(axis) or isinstance(axis, types.Integer)):
+        raise Unsupported(f"axis must be None or an integer, not {axis}")
+    check_optional("where", where, range(ndim + 1), WHOLE_NUMBERS)
+    is_native = all(numpy_dtype(each) == dtype for each in inputs)
+    is_native &= is_none(where) or numpy_dtype(where).itemsize == 1
+    return _reducer(
+        function, ndim, dtype, is_native, not is_none(where), is_heated and dtype == FLOAT32
+    )
+
+
+@cache
+def _forward(reduce: Any, has_out: bool) -> Any:
+    def into_out(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+        reduce(x, None, axis, temperature, where, out)
+        return out
+
+    def allocating(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+        result = np.empty(x.shape, x.dtype)
+        reduce(x, None, axis, temperature, where, result)
+        return result
+
+    return step(into_out) if has_out else step(allocating, allocates=True)
+
+
+@cache
+def _backward(reduce: Any, dtype: np.dtype, has_out: bool) -> Any:
+    def into_out(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+        reduce(x, grad, axis, temperature, where, out)
+        return out
+
+    def allocating(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+        result = np.empty(x.shape, dtype)
+        reduce(x, grad, axis, temperature, where, result)
+        return result
+
+    return step(into_out) if has_out else step(allocating, allocates=True)
+
+
+def _choose_forward(
+    function: Passes, x: Any, axis: Any, temperature: Any, where: Any, out: Any
+) -> Any:
+    check_array("x", x, (1, 2), FLOATS)
+    check_number("temperature", temperature)
+    check_out(out, x.ndim, numpy_dtype(x))
+    reduce = _choose(function, [x], axis, where, numpy_dtype(x), constant(temperature) != 1)
+    return _forward(reduce, not is_none(out))
+
+
+def _choose_backward(
+    function: Passes,
+    name: str,
+    x: Any,
+    grad: Any,
+    axis: Any,
+    temperature: Any,
+    where: Any,
+    out: Any,
+) -> Any:
+    check_array(name, x, (1, 2), FLOATS)
+    check_array("grad", grad, range(x.ndim + 1))
+    check_number("temperature", temperature)
+    dtype = np.promote_types(numpy_dtype(x), numpy_dtype(grad))
+    check_out(out, x.ndim, dtype)
+    reduce = _choose(function, [x, grad], axis, where, dtype, constant(temperature) != 1)
+    return _backward(reduce, dtype, not is_none(out))
+
+
+@compiles(public.softmax)
+def _softmax(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+    return _choose_forward(passes.SOFTMAX, x, axis, temperature, where, out)
+
+
+@compiles(public.log_softmax)
+def _log_softmax(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+    return _choose_forward(passes.LOG_SOFTMAX, x, axis, temperature, where, out)
+
+
+@compiles(public.softmax_backward)
+def _softmax_backward(p: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+    return _choose_backward(passes.SOFTMAX_BACKWARD, "p", p, grad, axis, temperature, where, out)
+
+
+@compiles(public.log_softmax_backward)
+def _log_softmax_backward(
+    log_p: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any
+) -> Any:
+    function = passes.LOG_SOFTMAX_BACKWARD
+    return _choose_backward(function, "log_p", log_p, grad, axis, temperature, where, out)
+
+
+@cache
+def _summing(reduce: Any, dtype: np.dtype, ndim: int, result_ndim: int, has_out: bool) -> Any:
+    first_axis = 2 - result_ndim
+
+    def as_scalar(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+        result = stack_scalar(dtype.type(0))
+        reduce(a, b, axis, 1.0, where, result)
+        return pointer(result)[0]
+
+    def into_out(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+        reduce(a, b, axis, 1.0, where, out)
+        return out
+
+    def allocating(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+        (n_rows, n_columns), kept = joint(shape_of(a), shape_of(b)), (1, 1)
+        if axis is not None and ndim == 2:
+            kept = (1, n_columns) if axis % 2 == 0 else (n_rows, 1) if keepdims else (1, n_rows)
+        result: Any = np.empty(kept[first_axis:], dtype)
+        reduce(a, b, axis, 1.0, where, result)
+        return result
+
+    return step(into_out) if has_out else step(allocating, True) if result_ndim else step(as_scalar)
+
+
+@compiles(public.logsumexp)
+def _logsumexp(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+    check_array("a", a, (1, 2), FLOATS)
+    check_optional("b", b, range(3))
+    if constant(keepdims) is NotImplemented:
+        raise Unsupported("keepdims must be written as True or False: it sets the result's type")
+    inputs = [a] if is_none(b) else [a, b]
+    # A number takes the array's precision, as it does in NumPy's arithmetic.
+    dtype = np.result_type(*(numpy_dtype(x) for x in inputs if isinstance(x, types.Array)))
+    ndim = max(map(ndim_of, inputs))
+    result_ndim = ndim if constant(keepdims) else 0 if is_none(axis) else ndim - 1
+    check_out(out, result_ndim, dtype)
+    function = passes.LOGSUMEXP if is_none(b) else passes.WEIGHTED_LOGSUMEXP
+    reduce = _choose(function, inputs, axis, where, dtype, False)
+    return _summing(reduce, dtype, ndim, result_ndim, not is_none(out))
