@@ -159,7 +159,8 @@ class Model:
             self._check_columns(table.feature_names, len(table.feature_names), X)
         coef = check.real_array(self.coef, "coef")
         intercept, classes = check.real_array(self.intercept, "intercept"), np.asarray(self.classes)
-        check.refuse_any(intercept, np.isnan, "intercept", "the model needs numbers")
+        if math.isnan(intercept.max()):
+            check.refuse_any(intercept, np.isnan, "intercept", "the model needs numbers")
         order = class_order(offset, "offset", classes, self.class_names)
         return table, Predictor(coef, intercept, classes, self.feature_names, order)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT32, FLOAT64
 from .._arguments.memory import check_memory
+from .._data.dense import Dense
 from .._data.design import Design, Linear
 from .._data.frames import is_frame, selection
 from .._data.labels import comparable
@@ -19,6 +20,7 @@ from .._kernels.regression.few_predictions import LARGE_INTERCEPT, few_predictio
 from .._kernels.regression.samples import Task
 
 _LITTLE_WORK = 400_000  # multiply-adds: too few for a second thread, or to hide a set-up in Python
+_BEST_CLASS = Task.BEST_CLASS  # looking it up takes a twentieth of a small prediction
 _TOP_K_LOGITS = 1 << 17  # held at a time: they are still in the cache when they are searched
 _TOP_K_ROWS = 64  # but no fewer rows than this, to pay for a pass over `coef`
 
@@ -52,21 +54,22 @@ def predict_few(task: Task, X: Any, coef: Any, intercept: Any, classes: Any) -> 
     """
     if not (
         type(X) is type(coef) is type(intercept) is type(classes) is np.ndarray
-        and X.ndim == 2
-        and len(X) * (coef.size + intercept.size * MULTIPLY_ADDS_PER_EXP) < _LITTLE_WORK
-        and X.dtype in (FLOAT64, FLOAT32)
+        and X.ndim == coef.ndim == 2
+        and intercept.ndim == classes.ndim == 1
         and coef.dtype == intercept.dtype == FLOAT64
-        and intercept.shape == classes.shape == (intercept.size or -1,)
-        and coef.shape == (intercept.size, X.shape[1])
+        and (dtype := X.dtype) in (FLOAT64, FLOAT32)
         and coef.flags.carray  # each other layout would be compiled afresh
         and intercept.flags.carray
     ):
         return None
-    labels = task is Task.BEST_CLASS
-    out = np.empty((len(X), 1 if labels else len(coef)), X.dtype)
-    if not few_predictions(int(task), X if X.flags.carray else X.copy(), coef, intercept, out):
+    (n_rows, n_features), n_classes, is_best = X.shape, len(classes), task is _BEST_CLASS
+    if n_rows * n_classes * (n_features + MULTIPLY_ADDS_PER_EXP) > _LITTLE_WORK:
         return None
-    return classes[out[:, 0].astype(np.intp)] if labels else out
+    rows = X if X.flags.carray else X.copy()
+    out = np.empty((n_rows, 1 if is_best else n_classes), dtype)
+    if not few_predictions(int(task), n_classes, rows, coef, intercept, out):
+        return None
+    return classes[out[:, 0].astype(np.intp)] if is_best else out
 
 
 class Predictor(NamedTuple):
@@ -84,6 +87,10 @@ class Predictor(NamedTuple):
 
     def per_row(self, task: Task, block: Block) -> NDArray:
         X, model = self._prepare(block)
+        if isinstance(X, Dense) and X.offset is None:  # such as a list or a frame of one row
+            result = predict_few(task, X.array, self.coef, self.intercept, self.classes)
+            if result is not None:
+                return result
         if task == Task.BEST_CLASS:
             return self.classes[_best_classes(X, model)]
         return _results(X, task, model, len(self.classes), _result_dtype(X))

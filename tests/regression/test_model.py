@@ -79,8 +79,9 @@ def test_bad_input_is_named(model):
         model.score([[1, 1]], [0])
     with pytest.raises(ValueError, match=r"intercept\[1\] is nan"):
         dataclasses.replace(model, intercept=np.array([0, np.nan, 0])).predict(np.ones((1, 2)))
-    with pytest.raises(ValueError, match="must have shapes"):
-        dataclasses.replace(model, intercept=np.zeros(1)).predict([[1, 1]])
+    for name in "coef", "intercept", "classes":
+        with pytest.raises(ValueError, match="must have shapes"):
+            dataclasses.replace(model, **{name: getattr(model, name)[1:]}).predict(np.ones((1, 2)))
 
 
 def test_repr(model):

@@ -25,12 +25,16 @@ def contiguous(array: NDArray, n_columns: int) -> Matrix:
 
 
 @allocating_kernel
-def few_predictions(task: int, X: NDArray, coef: NDArray, intercept: NDArray, out: NDArray) -> bool:
+def few_predictions(
+    task: int, n_classes: int, X: NDArray, coef: NDArray, intercept: NDArray, out: NDArray
+) -> bool:
     """The usual dense kernel, in the dtype of `X` and `out`, on contiguous arrays.
 
-    Returns False if a score is not finite, or float32 is not precise enough.
+    Returns False if the shapes disagree, a score is not finite, or float32 is too coarse.
     """
-    (n_classes, n_features), itemsize, like = coef.shape, X.itemsize, X.dtype.type(0)
+    n_features, itemsize, like = X.shape[1], X.itemsize, X.dtype.type(0)
+    if not 0 < n_classes == len(intercept) == len(coef) or coef.shape[1] != n_features:
+        return False
     sizes, layout = dense.plan(task, len(X), n_features, n_classes, itemsize)
     converts = itemsize != coef.itemsize
     for k in range(n_classes):
