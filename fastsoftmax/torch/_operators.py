@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._arguments import checks as check
 from .._functions import cross_entropy as unfused
+from .._kernels.memory.blocks import aligned_empty
 from .._regression import loss_grad as fused
 
 FLOATS = torch.float64, torch.float32, torch.float16, torch.bfloat16
@@ -39,6 +40,16 @@ def _array(tensor: Tensor | None) -> Any:
     if tensor.dtype == torch.bfloat16:
         return _array(tensor.view(torch.uint16)).view(ml_dtypes.bfloat16)
     return tensor.numpy(force=True)
+
+
+def _allocated(like: Tensor) -> Tensor:
+    """In NumPy's memory, which asks for huge pages: a large gradient then faults far less often."""
+    if not like.numel():
+        return like
+    flat = torch.from_numpy(aligned_empty(like.nbytes).view(_array(like).dtype))
+    return torch.empty(0, dtype=like.dtype).set_(
+        flat.untyped_storage(), 0, like.shape, like.stride()
+    )
 
 
 def _working_dtype(*tensors: Tensor) -> torch.dtype:
@@ -122,7 +133,7 @@ def _empty_results(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
 
 @_operator("cross_entropy", f"(Tensor input, {_LOSS}, bool wanted) -> (Tensor, Tensor)")
 def cross_entropy(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    loss, grad = _empty_results(input, *args)
+    loss, grad = map(_allocated, _empty_results(input, *args))
     options = _options(math.prod(rows_of(input)), *args[:-1])
     options["axis"] = _class_axis(input)
     if args[-1]:
@@ -178,7 +189,9 @@ def _linear(
     input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, *args: Any, **changes: Any
 ) -> tuple[Tensor, ...]:
     *loss_args, skip_below, wanted = args
-    results = _empty_linear_results(input, linear_weight, linear_bias, *args)
+    results = tuple(
+        map(_allocated, _empty_linear_results(input, linear_weight, linear_bias, *args))
+    )
     loss, grad_input, grad_weight, grad_bias = map(_array, results)
     if not len(input):  # the package refuses an empty X, and PyTorch does not
         results[0].fill_(math.nan if loss_args[2] == "mean" else 0)
