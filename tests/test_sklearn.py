@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow
 import pytest
 import scipy.sparse
@@ -207,6 +208,9 @@ def test_frames_and_labels_that_scikit_learn_would_misread():
     assert peak_bytes(lambda: estimator.predict(frame)) < 4000 * 1000
     with pytest.raises(ValueError, match=r"y\[1\]"):
         estimator.fit(X[:3], pyarrow.array(["a", None, "b"]).dictionary_encode())
+    for frame in polars.DataFrame({"embedding": X}), pd.DataFrame({"embedding": list(X)}):
+        with pytest.raises(ValueError, match="holds vectors"):
+            estimator.fit(frame, Y)
 
 
 def test_verbose_shows_a_bar(capsys):

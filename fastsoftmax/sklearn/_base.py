@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from .._arguments import checks as check
-from .._data.frames import is_frame, read_features
+from .._data.frames import columns_of, is_frame, read_features
 from .._data.labels import as_outcomes
 from .._data.reading import screen
 from .._data.storage import Labelled, read_labelled
@@ -43,6 +43,12 @@ def _dense(coef: Any) -> NDArray:
 def _is_partly_sparse(X: Any) -> bool:
     """scikit-learn would make such a frame dense."""
     return is_frame(X) and len({hasattr(d, "fill_value") for d in getattr(X, "dtypes", ())}) == 2
+
+
+def _has_vectors(X: Any) -> bool:
+    if not is_frame(X) or not len(X):
+        return False
+    return any(np.ndim(np.asarray(column)[0]) for column in columns_of(X))
 
 
 def _kept_apart(y: Any) -> Any:
@@ -228,7 +234,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _validated(self, X: Any, *y: Any, reset: bool = True) -> Any:
         if not _is_partly_sparse(X):
-            return validate_data(self, X, *y, reset=reset, accept_sparse="csr")
+            try:
+                return validate_data(self, X, *y, reset=reset, accept_sparse="csr")
+            except ValueError as error:
+                if not _has_vectors(X):
+                    raise
+                raise ValueError(
+                    "a column of X holds vectors, but an estimator needs a column for each "
+                    "feature: pass np.stack of that column, or use fastsoftmax.fit"
+                ) from error
         validate_data(self, X, *y, reset=reset, skip_check_array=True)  # the columns' names
         X, _ = read_features(X, 0)
         if check.is_sparse(X):
