@@ -62,8 +62,8 @@ def _triangle(block: Samples, model: Linear, centre: NDArray) -> NDArray:
     triangle = np.zeros((size, size))
     # At least `size` rows at a time, or refactorising the triangle would be most of the work.
     for chunk in chunks(block, model, min(size + block.n_classes, check.CHUNK_ELEMENTS // size)):
-        curvature = chunk.masses * np.abs(np.exp(chunk.log_p) * np.expm1(chunk.log_p)).sum(axis=1)
-        rows = np.sqrt(curvature)[:, None] * _with_ones(chunk.X, centre)
+        curvature = np.abs(np.einsum("ik,ik->i", np.exp(chunk.log_p), np.expm1(chunk.log_p)))
+        rows = np.sqrt(chunk.masses * curvature)[:, None] * _with_ones(chunk.X, centre)
         triangle = _merge_triangles(triangle, rows)
     return triangle
 

@@ -63,7 +63,9 @@ def _at(block: Samples, intercepts: NDArray) -> tuple[float, NDArray, NDArray]:
     value, gradient, information = 0.0, np.zeros(n_classes), np.zeros((n_classes, n_classes))
     for span in check.row_chunks(len(block.y), n_classes):
         rows, targets = weighted_targets(block, span)
-        logits = intercepts + (np.zeros(targets.shape) if offset is None else offset[rows])
+        if offset is None:  # the rows are all alike, so one will do
+            targets = np.einsum("ik->k", targets)[None]
+        logits = intercepts[None] if offset is None else intercepts + offset[rows]
         log_p = reference.log_softmax(logits, 1)
         expected = np.exp(log_p) * targets.sum(axis=1, keepdims=True)
         value += log_likelihood(targets, log_p)

@@ -21,7 +21,7 @@ class Chunk(NamedTuple):
 
     @property
     def masses(self) -> NDArray:
-        return self.targets.sum(axis=1)
+        return np.einsum("ik->i", self.targets)
 
     def residuals(self) -> NDArray:
         return self.targets - self.masses[:, None] * np.exp(self.log_p)
@@ -46,7 +46,7 @@ def weighted_targets(block: Samples, span: slice) -> tuple[NDArray, NDArray]:
 
 def log_likelihood(targets: NDArray, log_p: NDArray) -> float:
     """A class that a row could not have has no target there, and a `log_p` of `-inf`."""
-    return float((targets[targets > 0] * log_p[targets > 0]).sum())
+    return float((targets * np.where(targets > 0, log_p, 0)).sum())
 
 
 def add_each(*parts: tuple) -> tuple[Any, ...]:
