@@ -11,7 +11,7 @@ from .fits import FASHION_MNIST, fashion_mnist
 from .limits import allocated
 from .report import duration, table
 
-N_FEATURES, BLOCK_ROWS = 250, 100_000  # a block is 100 MB
+N_FEATURES, BLOCK_ROWS = 250, 25_000  # a block is 25 MB
 
 
 def _block(number):
@@ -33,7 +33,7 @@ def _memory_map():
         y = _labels(X)
         ours("fit")(X[:BLOCK_ROWS], y[:BLOCK_ROWS])
         megabytes = allocated(lambda: ours("fit")(X, y)) / 1e6
-    return [["Allocated by a fit on a memory-mapped 4 GB file", f"{megabytes:.0f} MB"]]
+    return [["Allocated by a fit on a memory-mapped 1 GB file", f"{megabytes:.0f} MB"]]
 
 
 def _driver_memory():
@@ -51,7 +51,7 @@ def _driver_memory():
 
     peak(1)
     return [
-        [f"Allocated on the driver, {n * BLOCK_ROWS:,} rows", f"{peak(n):.0f} MB"] for n in (4, 32)
+        [f"Allocated on the driver, {n * BLOCK_ROWS:,} rows", f"{peak(n):.0f} MB"] for n in (10, 40)
     ]
 
 
@@ -64,7 +64,7 @@ def _fashion_mnist(client):
         [da.from_delayed(half, (len(X) // 2, X.shape[1]), X.dtype) for half in halves]
     )
     times = median_times(
-        {"memory": lambda: ours("fit")(X, y), "cluster": lambda: ours("fit")(blocks, y)}
+        {"memory": lambda: ours("fit")(X, y), "cluster": lambda: ours("fit")(blocks, y)}, rounds=2
     )
     ratio = times["cluster"] / times["memory"]
     measured = (
@@ -82,7 +82,7 @@ def _overheads():
         objective = ours("Objective")(X, np.arange(len(X)) % 2, n_classes=10)
         return lambda: objective.loss_grad(np.ones(objective.n_params))
 
-    times = median_times({n: evaluation(n, 784) for n in (2, 10, 210)}, turn=1)
+    times = median_times({n: evaluation(n, 784) for n in (2, 10, 210)}, rounds=2)
     per_task = (times[210] - times[10]) / 200
 
     call, sent = evaluation(16, 784), psutil.net_io_counters().bytes_sent
@@ -101,9 +101,7 @@ def measure():
     from distributed import Client
 
     rows = _memory_map()
-    with Client(
-        n_workers=2, threads_per_worker=1, dashboard_address=None, direct_to_workers=True
-    ) as client:
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         rows += _fashion_mnist(client) if FASHION_MNIST.exists() else []
         rows += _driver_memory() + _overheads()
     return table(["What", "Measured"], rows)
