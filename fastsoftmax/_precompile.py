@@ -52,8 +52,9 @@ def _array_functions(dtype: type) -> None:
             function(rows, axis=1)
     softmax(x, out=np.empty_like(x)[:, ::-1])
     logsumexp(x, b=2.0)
-    softmax_backward(x, x, axis=1)
-    log_softmax_backward(x, x, axis=1)
+    for axis in 0, 1:
+        softmax_backward(x, x, axis)
+        log_softmax_backward(x, x, axis)
     softmax_jacobian(x[0, :2])
     merge_parts(np.ones((2, 3, 1), dtype), 1.0)
 

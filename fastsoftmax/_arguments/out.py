@@ -72,6 +72,8 @@ def spoils(out: NDArray, in_place: Sequence[Any], apart: Sequence[NDArray | None
 
 
 def _overlaps(array: NDArray, out: NDArray, in_place: bool) -> bool:
+    if array is not out and array.flags.owndata and out.flags.owndata:  # the quickest test
+        return False
     if not np.may_share_memory(array, out):
         return False
     if in_place and _elements(array) == _elements(out):

@@ -5,18 +5,29 @@ the stream of blocks, which takes everything else and can share a few long rows 
 """
 
 import functools
-from typing import Any
+import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels import block_sizes
 from .._kernels.formulas import passes
-from .._kernels.formulas.softmax import Operation
+from .._kernels.formulas.softmax import BACKWARD, Operation
 from .._kernels.reductions import direct
 from .._kernels.reductions.merging import merge_parts
-from .._kernels.reductions.streaming import MASK, N_BUFFERS, OUT, SECOND, SIGN, STREAMS, X
-from .._runtime.threads import WORK_PER_THREAD, Threaded, count_shares
+from .._kernels.reductions.streaming import (
+    MASK,
+    N_BUFFERS,
+    OUT,
+    SECOND,
+    SIGN,
+    STATISTICS,
+    STREAMS,
+    X,
+)
+from .._runtime.binding import compiled_for
+from .._runtime.threads import WORK_PER_THREAD, count_shares
 from .._simd.convert import kind_of
 from .._simd.target import VECTOR_BYTES
 from .axes import Layout
@@ -24,64 +35,91 @@ from .axes import Layout
 SMALL_WORK = 2 * WORK_PER_THREAD  # less never gets a second thread, so it need not ask for one
 
 
-def choose_loop(operation: Operation, layout: Layout) -> "Direct | Stream":
-    """`layout` has the operands that `streaming` lists."""
-    x, out, size = layout.matrix(X), layout.matrix(OUT), layout.like.itemsize
+def choose_loop(operation: Operation, layout: Layout) -> Callable[..., None]:
+    """What runs the operation. `layout` has the operands that `streaming` lists.
+
+    It takes `x`, `out` and the coldness, and then `second`, `mask` and `sign` if any is present.
+    Arrays are given by their `id`.
+    """
+    choice = _direct_kernel(operation, layout)
+    if choice is None:
+        stream = Stream(operation, layout)
+        return stream.run if stream.work >= SMALL_WORK else stream.alone()
+    loop = Direct(operation, layout, *choice)
+    return loop.run if loop.work >= SMALL_WORK else loop.alone()
+
+
+def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list[int], int] | None:
+    """One that works where the operands lie, their strides in it, and its most shares."""
+    n_rows, n_entries, size = layout.n_rows, layout.n_entries, layout.like.itemsize
+    is_backward, reduces = operation in BACKWARD, operation is Operation.LOGSUMEXP
+    matrices = [layout.matrix(i) for i in ((X, OUT, SECOND) if is_backward else (X, OUT))]
+    _, kinds, row_strides, entry_strides = zip(*matrices, strict=True)
     if (
         len(layout.rows) + len(layout.entries) > 2
-        or any(layout.has(operand) for operand in (SECOND, MASK, SIGN))
-        or not x.kind == out.kind == kind_of(layout.like)
-        or any(stride % size for stride in (*x[2:], *out[2:]))
+        or layout.has(MASK)
+        or (reduces and (layout.has(SECOND) or layout.has(SIGN)))
+        or set(kinds) != {kind_of(layout.like)}
+        or math.gcd(size, *row_strides, *entry_strides) != size
     ):
-        return Stream(operation, layout)
+        return None
 
-    n_rows, n_entries, reduces = layout.n_rows, layout.n_entries, operation is Operation.LOGSUMEXP
-    if x.column_stride == size and (reduces or out.column_stride == size):
-        steps = x.row_stride // size, out.row_stride // size
-        if n_entries <= min(n_rows, block_sizes.SHORT_ROW) and (not reduces or steps[1] == 1):
-            return Direct(operation, layout, direct.SHORT_ROWS[operation], steps, n_rows)
-        if n_entries * size <= block_sizes.CACHED_ROW_BYTES:
-            n_parts = n_rows * max(1, n_entries // block_sizes.LEAST_SHARE_OF_ROW)
-            return Direct(operation, layout, direct.LONG_ROWS[operation], steps, n_parts)
-    elif x.row_stride == out.row_stride == size:
-        stays_cached = n_entries * VECTOR_BYTES <= block_sizes.CACHED_STRIP_BYTES
-        if n_entries <= block_sizes.FEW_ENTRIES or (stays_cached and 4 * n_rows >= layout.width):
-            steps, n_strips = (
-                (x.column_stride // size, out.column_stride // size),
-                n_rows // layout.width,
-            )
-            return Direct(operation, layout, direct.COLUMNS[operation], steps, n_strips)
-    return Stream(operation, layout)
+    if set(entry_strides[:1] if reduces else entry_strides) == {size}:
+        steps = [stride // size for stride in row_strides]
+        is_short = n_entries <= min(n_rows, block_sizes.SHORT_ROW)
+        if is_short and not is_backward and (not reduces or steps[1] == 1):
+            return direct.short_rows, steps, n_rows
+        if n_entries * size > block_sizes.CACHED_ROW_BYTES:
+            return None
+        n_parts = n_rows * (1 + n_entries // block_sizes.PART_ENTRIES)
+        if is_backward:
+            return (direct.backward_rows, steps, n_parts) if layout.along else None
+        return direct.long_rows, steps, n_parts
+
+    stays_cached = n_entries * VECTOR_BYTES <= block_sizes.CACHED_STRIP_BYTES
+    pays = n_entries <= block_sizes.FEW_ENTRIES or (stays_cached and 4 * n_rows >= layout.width)
+    if set(row_strides) == {size} and pays and not is_backward:
+        steps = [stride // size for stride in entry_strides]
+        return direct.columns, steps, n_rows // layout.width
+    return None
 
 
-def is_uneven(count: int, n_shares: int) -> bool:
-    """Whether sharing out that many whole things leaves the threads idle a fifth of the time."""
-    return 5 * count <= 4 * n_shares * -(-count // n_shares)
+def pays_to_split(work: int, count: int, n_shares: int) -> bool:
+    """Whether the busiest thread gains if that many rows, or panels of them, are cut into parts."""
+    unsplit, split = work / count * -(-count // n_shares), work / n_shares
+    return unsplit > split * block_sizes.SPLIT_SLOWDOWN + block_sizes.SPLIT_OVERHEAD
 
 
 class Direct:
     """The launch of a kernel that works where `x` and `out` lie."""
 
     def __init__(
-        self, operation: Operation, layout: Layout, kernel: Threaded, steps: tuple, most_shares: int
+        self, operation: Operation, layout: Layout, kernel: Callable, steps: list, most_shares: int
     ) -> None:
-        self.operation, self.layout, self.kernel = operation, layout, kernel
-        self.sizes, self.like = (layout.n_rows, layout.n_entries, *steps), layout.like
+        self.operation, self.layout = operation, layout
+        self.kernel = kernel(operation, layout.like.dtype)
+        self.sizes = np.array([layout.n_rows, layout.n_entries, *steps], np.intp)
         self.work, self.most_shares = layout.n_rows * layout.n_entries, most_shares
 
     @functools.cached_property
     def stream(self) -> "Stream":
         return Stream(self.operation, self.layout)
 
-    def run(self, x: Any, second: None, mask: None, out: Any, sign: None, coldness: float) -> None:
-        if self.work < SMALL_WORK:
-            self.kernel.serial(0, 1, self.sizes, self.like, id(x), id(out), coldness)
-            return
+    def alone(self) -> Callable[..., None]:
+        """The quickest way to run it as a single share."""
+        planned, grads = (0, 1, self.sizes), (0,) * self.layout.has(SECOND)
+        kernel = compiled_for(self.kernel.serial, *planned, 0, 0, 1.0, *grads)
+        if grads:
+            return lambda x, out, coldness, grad, *_: kernel(*planned, x, out, coldness, grad)
+        return functools.partial(kernel, *planned)
+
+    def run(self, x: int, out: int, coldness: float, *others: int) -> None:
         n_rows, n_shares = self.layout.n_rows, count_shares(self.work, self.most_shares)
-        if self.most_shares > n_rows and is_uneven(n_rows, n_shares):
-            self.stream.run(x, second, mask, out, sign, coldness)
+        if self.most_shares > n_rows and pays_to_split(self.work, n_rows, n_shares):
+            self.stream.run(x, out, coldness, *others)
         else:
-            self.kernel(n_shares, self.sizes, self.like, id(x), id(out), coldness)
+            n_shares = min(n_shares, n_rows)
+            self.kernel(n_shares, self.sizes, x, out, coldness, *others[:1])
 
 
 class Stream:
@@ -106,16 +144,29 @@ class Stream:
             how = passes.KEPT_SOFTMAX
         self.kernel = STREAMS[how]
 
-    def run(self, x: Any, second: Any, mask: Any, out: Any, sign: Any, coldness: float) -> None:
-        arrays = id(x), id(second), id(mask), id(out), id(sign)
-        if self.work < SMALL_WORK:
-            memory = np.empty((1, self.scratch_size), self.dtype)
-            planned = self.table.copy(), (*arrays, 0), self.cuts
-            self.kernel.serial(0, 1, *planned, 1, True, True, coldness, memory)
-            return
+    def alone(self) -> Callable[..., None]:
+        """The quickest way to run it as a single share."""
+        table, cuts, shape, dtype = self.table, self.cuts, (1, self.scratch_size), self.dtype
+        example = table, (0,) * (STATISTICS + 1), cuts, 1, True, True, 1.0, np.empty((1, 1), dtype)
+        kernel = compiled_for(self.kernel.serial, 0, 1, *example)
+
+        def run(
+            x: int, out: int, coldness: float, second: int = 0, mask: int = 0, sign: int = 0
+        ) -> None:
+            arrays, memory = (x, second, mask, out, sign, 0), np.empty(shape, dtype)
+            kernel(0, 1, table.copy(), arrays, cuts, 1, True, True, coldness, memory)
+
+        return run
+
+    def run(
+        self, x: int, out: int, coldness: float, second: int = 0, mask: int = 0, sign: int = 0
+    ) -> None:
+        arrays = x, second, mask, out, sign
         n_shares = count_shares(self.work, self.n_panels * self.n_chunks)
-        if self.n_chunks == 1 or not (self.always_splits or is_uneven(self.n_panels, n_shares)):
-            self.launch(n_shares, arrays, None, 1, True, True, coldness)
+        if self.n_chunks == 1 or not (
+            self.always_splits or pays_to_split(self.work, self.n_panels, n_shares)
+        ):
+            self.launch(min(n_shares, self.n_panels), arrays, None, 1, True, True, coldness)
             return
         n_parts = min(max(self.n_parts, n_shares), self.n_chunks)
         statistics = np.empty((1 + n_parts, 3, self.n_rows), self.dtype)

@@ -6,22 +6,34 @@ on those is checked on every call.
 """
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
 from .._arguments.dtypes import LEAST_MILD, MOST_MILD, result_dtype
 from .._arguments.out import check_out, check_writable, spoils
-from .._kernels.formulas.softmax import Operation
-from .._simd.convert import KINDS
+from .._data.matching import warn_of_column_order, warn_of_order
+from .._data.reading import as_numbers
+from .._kernels.formulas.softmax import BACKWARD, Operation
 from .axes import Form, Layout, dense_form, kept_shape
-from .loops import choose_loop
+from .loops import Stream, choose_loop
 
-MOST_PLANS = 2048  # of about 3 kB each
+MOST_PLANS = 4096  # of about 3 kB each
 COLDEST = 2.0**-1023  # the least temperature that has an inverse
-PYTHON_NUMBERS = int, float, bool
+NAMES = {  # of `x` and `second`
+    Operation.SOFTMAX: ("x", ""),
+    Operation.LOG_SOFTMAX: ("x", ""),
+    Operation.LOGSUMEXP: ("a", "b"),
+    Operation.SOFTMAX_BACKWARD: ("p", "grad"),
+    Operation.LOG_SOFTMAX_BACKWARD: ("log_p", "grad"),
+}
+NO_ENTRY = np.array(-np.inf)
+PYTHON_NUMBERS = float, int, bool
 
 
 def apply(
@@ -36,50 +48,77 @@ def apply(
     return_sign: bool = False,
 ) -> Any:
     """Any function but the Jacobian. `second` is `b`, or a backward function's `grad`."""
-    is_mild = type(temperature) is float and LEAST_MILD < temperature < MOST_MILD
-    if not is_mild:
+    if type(temperature) in PYTHON_NUMBERS and LEAST_MILD < temperature < MOST_MILD:
+        is_mild = True
+    else:
         temperature = max(check.check_temperature(temperature), COLDEST)
         is_mild = LEAST_MILD < temperature < MOST_MILD
-    if type(x) is not np.ndarray or not KINDS.get(x.dtype):
-        if check.is_dask(x):
+    if type(x) is not ndarray or (dtype := x.dtype).hasobject:
+        if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
 
             return lazily(
                 operation, x, axis, temperature, where, out, second, keepdims, return_sign
             )
-        x = check.real_array(x, "a" if operation is Operation.LOGSUMEXP else "x")
-    if type(axis) is not int and axis is not None:  # a key would not tell 1.0 from 1
-        listed = axis if isinstance(axis, tuple | list) else [axis]
-        axis = tuple([check.integer(one, "axis") for one in listed])
+        x = _read_input(operation, x, second, where)
+        dtype = x.dtype
+    if type(axis) is not int and axis is not None:
+        axis = _integers(axis, x.ndim)
 
-    if second is None and where is None and out is None and not (keepdims or return_sign):
-        plan = plan_for(operation, axis, is_mild, x.dtype, x.shape, x.strides)
-    else:
-        given, is_number = second, type(second) in PYTHON_NUMBERS
-        second = None if second is None else check.real_array(second, "b")
-        where = None if where is None else check.as_array(where, "where")
-        if out is not None:
-            check_writable(out)
-        others = _key(second), _key(where), _key(out), is_number, keepdims, return_sign
-        plan = plan_for(operation, axis, is_mild, x.dtype, x.shape, x.strides, *others)
-        if out is not None and plan.is_spoilt(out, x, second, where):
-            apart = np.empty_like(out, subok=False)
-            found = apply(
-                operation, x, axis, temperature, where, apart, given, keepdims, return_sign
-            )
-            out[...] = apart
-            return (out, found[1]) if return_sign else out
+    if second is None and where is None and out is None and not keepdims and not return_sign:
+        plan = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides)
+        result = plan.allocate()
+        plan.run(id(x), id(result), 1.0 / temperature)
+        return result if plan.shape else result[()]
+
+    given, second_form, mask_form, out_form = second, None, None, None
+    is_number = type(second) in PYTHON_NUMBERS and operation not in BACKWARD
+    if second is not None:
+        if is_number:
+            second = np.array(float(second))
+        elif type(second) is not ndarray or second.dtype.hasobject:
+            second = check.real_array(second, NAMES[operation][1])
+        second_form = second.dtype, second.shape, second.strides
+    if where is not None:
+        where = where if type(where) is ndarray else check.as_array(where, "where")
+        mask_form = where.dtype, where.shape, where.strides
+    if out is not None:
+        check_writable(out)
+        out_form = out.dtype, out.shape, out.strides
+    options = second_form, mask_form, out_form, is_number, keepdims, return_sign
+    plan = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides, *options)
+    if out is not None and plan.is_spoilt(out, x, second, where):
+        apart = np.empty_like(out, subok=False)
+        found = apply(operation, x, axis, temperature, where, apart, given, keepdims, return_sign)
+        out[...] = apart
+        return (out, found[1]) if return_sign else out
 
     result = plan.allocate() if out is None else out
     sign = plan.allocate() if return_sign else None
-    plan.run(x, second, where, result, sign, 1 / temperature)
+    if second is None and where is None and sign is None:
+        plan.run(id(x), id(result), 1.0 / temperature)
+    else:
+        plan.run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(sign))
     if out is None and not plan.shape:
         result = result[()]
     return result if sign is None else (result, sign[()])
 
 
-def _key(array: NDArray | None) -> tuple | None:
-    return None if array is None else (array.dtype, array.shape, array.strides)
+def _read_input(operation: Operation, x: Any, second: Any, where: Any) -> NDArray:
+    name, second_name = NAMES[operation]
+    if second is not None or where is not None:
+        paired = {name: x, second_name: second, "where": where}
+        warn_of_order(**paired)
+        warn_of_column_order(**paired)
+    return as_numbers(x, 0, name)
+
+
+def _integers(axis: Any, ndim: int) -> tuple[int, ...]:
+    """For a key, which would not tell 1.0 from 1."""
+    try:
+        return tuple(map(operator.index, axis if isinstance(axis, (tuple, list)) else [axis]))
+    except TypeError:
+        return check.normalise_axes(axis, ndim)  # which names the fault
 
 
 def joint_dtype(x: np.dtype, second: np.dtype | None, is_number: bool) -> np.dtype:
@@ -112,6 +151,11 @@ class Plan:
     ) -> None:
         operation, x = Operation(operation), Form(x_dtype, shape, strides)
         second, mask, out = (form and Form(*form) for form in (second, mask, out))
+        for form, name in zip((x, second), NAMES[operation], strict=True):
+            if form:
+                check.real_array(np.empty(0, form.dtype), name)
+        if operation in BACKWARD and not second:
+            raise TypeError("grad must hold real numbers, but is None")
         self.reduces = operation is Operation.LOGSUMEXP
         if self.reduces:
             shape = weighted_shape(shape or (1,), second.shape if second else ())
@@ -135,13 +179,17 @@ class Plan:
             check_out(out, fresh.shape, dtype)
         self.shape, self.allocate = fresh.shape, fresh.allocator()
 
-        if 0 in shape:
-            self.run: Any = _fill_empty_sums
-            return
         result, sign = (out or fresh).expanded(dropped), fresh.expanded(dropped)
-        operands = x, second, mask, result, sign if return_sign else None
-        layout = Layout((*operands, dense_form(like.dtype, kept, result)), shape, axes, like)
-        self.run = choose_loop(operation, layout).run
+        outputs = result, sign if return_sign else None, dense_form(like.dtype, kept, result)
+        if 0 in fresh.shape:
+            self.run: Callable[..., None] = lambda *arguments: None
+        elif 0 in shape:  # a logsumexp of no entries is that of one `-inf`
+            stream = Stream(operation, Layout((NO_ENTRY, None, None, *outputs), kept, axes, like))
+            self.run = lambda x, *others: stream.run(id(NO_ENTRY), *others)
+        else:
+            self.run = choose_loop(
+                operation, Layout((x, second, mask, *outputs), shape, axes, like)
+            )
 
     def is_spoilt(self, out: NDArray, x: NDArray, second: Any, mask: Any) -> bool:
         if self.reduces:
@@ -157,10 +205,3 @@ def weighted_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         return np.broadcast_shapes(a, b)
     except ValueError:
         raise ValueError(f"b has shape {b}, which does not broadcast with {a}") from None
-
-
-def _fill_empty_sums(x: Any, b: Any, mask: Any, out: NDArray, sign: Any, coldness: float) -> None:
-    """With no entries, only logsumexp has anything to write."""
-    out[...] = -np.inf
-    if sign is not None:
-        sign[...] = 0

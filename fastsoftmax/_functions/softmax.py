@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT32, FLOAT64, is_mild, result_dtype
+from .._arguments.memory import check_memory
 from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.jacobian import jacobians
 from .._runtime.threads import count_shares
@@ -16,7 +17,7 @@ from .plan import COLDEST, apply
 Axis = int | tuple[int, ...] | None
 
 # Bound once, because looking up a member of an enum takes a tenth of a small call.
-_SOFTMAX, _LOG_SOFTMAX, _LOGSUMEXP = Operation.SOFTMAX, Operation.LOG_SOFTMAX, Operation.LOGSUMEXP
+_SOFTMAX, _LOG_SOFTMAX, _LOGSUMEXP, _SOFTMAX_BACKWARD, _LOG_SOFTMAX_BACKWARD = Operation
 
 
 def softmax(
@@ -149,8 +150,7 @@ def softmax_backward(
     >>> softmax_backward([0.5, 0.5], [1.0, 0.0], axis=0)
     array([ 0.25, -0.25])
     """
-    p, grad = check.real_array(p, "p"), check.real_array(grad, "grad")
-    return apply(Operation.SOFTMAX_BACKWARD, p, axis, temperature, where, out, grad)
+    return apply(_SOFTMAX_BACKWARD, p, axis, temperature, where, out, grad)
 
 
 def log_softmax_backward(
@@ -171,8 +171,7 @@ def log_softmax_backward(
     >>> log_softmax_backward(log_softmax([0.0, 0.0]), [1.0, 0.0], axis=0)
     array([ 0.5, -0.5])
     """
-    log_p, grad = check.real_array(log_p, "log_p"), check.real_array(grad, "grad")
-    return apply(Operation.LOG_SOFTMAX_BACKWARD, log_p, axis, temperature, where, out, grad)
+    return apply(_LOG_SOFTMAX_BACKWARD, log_p, axis, temperature, where, out, grad)
 
 
 def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
@@ -199,7 +198,9 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
     if p.ndim == 0:
         raise ValueError("p must have a class axis, but is a scalar")
     temperature = max(check.check_temperature(temperature), COLDEST)
-    out = np.empty((*p.shape, p.shape[-1]), result_dtype(p.dtype))
+    shape, dtype = (*p.shape, p.shape[-1]), result_dtype(p.dtype)
+    check_memory(p.size * shape[-1] * dtype.itemsize, f"a Jacobian of shape {shape}")
+    out = np.empty(shape, dtype)
     if p.size:
         is_single = out.itemsize < 8 and is_mild(temperature)
         p = np.ascontiguousarray(p, FLOAT32 if is_single else FLOAT64)

@@ -19,6 +19,7 @@ LN2_64 = (float.fromhex("0x1.62e42feep-1"), 1.9082149292705877e-10)
 ROUNDER_32, ROUNDER_64 = 1.5 * 2**23 + 127, 1.5 * 2**52 + 1023
 TINY_32, TINY_64 = 2.0**-126, 2.0**-1022  # the smallest normal numbers
 LOG_TINY_32, LOG_TINY_64 = math.log(TINY_32), math.log(TINY_64)
+LOG2_TINY_32, LOG2_TINY_64 = math.log2(TINY_32), math.log2(TINY_64)
 
 # Minimax fits of exp(r) on |r| <= ln(2) / 2, with relative errors of 9.2e-8 and 3.7e-18.
 EXP_32 = (
@@ -42,6 +43,10 @@ EXP_64 = (
     2.7557585506788466e-06,
     2.763024942919688e-07,
     2.50003440091277e-08,
+)
+# The same, for 2^f on |f| <= 1 / 2.
+EXP2_32, EXP2_64 = (
+    tuple(c * math.log(2) ** power for power, c in enumerate(fit)) for fit in (EXP_32, EXP_64)
 )
 # The Taylor series of (2 atanh(s) - 2 s) / s^3 in s^2, cut where |s| <= 0.172 allows.
 ATANH_32 = tuple(2 / power for power in range(3, 11, 2))
@@ -115,6 +120,20 @@ def exp(x: Vector) -> Vector:
     r = fma(n, -ln2_low, fma(n, -ln2_high, x))
     result = times_power_of_two(polynomial(r, by_precision(x, EXP_32, EXP_64)), n, rounded)
     return where(x < pinned(x, by_precision(x, LOG_TINY_32, LOG_TINY_64)), 0.0, result)
+
+
+@inline
+def exp_of_product(x: Vector, factor: float) -> Vector:
+    """`exp(x * factor)` in two steps fewer, with an error that grows by `eps / 2` for each unit.
+
+    That is what rounding the product would cost anyway. For a factor of 1 it is `eps / 9`.
+    """
+    rounder, rate = by_precision(x, ROUNDER_32, ROUNDER_64), factor * LOG2_E
+    rounded = fma(x, rate, rounder)
+    n = rounded - pinned(x, rounder)
+    power = polynomial(fma(x, rate, -1.0 * n), by_precision(x, EXP2_32, EXP2_64))
+    is_tiny = n < pinned(x, by_precision(x, LOG2_TINY_32, LOG2_TINY_64))
+    return where(is_tiny, 0.0, times_power_of_two(power, n, rounded))
 
 
 @inline

@@ -4,6 +4,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
@@ -75,3 +76,20 @@ def test_threads_share_a_plan(rng):
 def test_an_unknown_operation_fails():
     with pytest.raises(ValueError, match="not a valid Operation"):
         apply(0, np.ones(3), None, 1.0, None, None)
+
+
+def test_frames_keep_their_dtype_and_warn_of_another_order():
+    a = pd.DataFrame(np.float32([[0, 1], [2, 3]]), columns=["u", "v"])
+    assert_array_equal(fs.softmax(a, 1), fs.softmax(a.to_numpy(), 1), strict=True)
+    with pytest.warns(fs.DataWarning, match="indexes of a and b"):
+        fs.logsumexp(a, b=a[::-1])
+    with pytest.warns(fs.DataWarning, match="p and grad have the same columns"):
+        fs.softmax_backward(a, a[["v", "u"]], 1)
+
+
+@pytest.mark.parametrize(
+    ("grad", "message"), [(None, "grad .* None"), (np.ones(2, complex), "grad.real"), ("a", "grad")]
+)
+def test_a_bad_gradient_is_named(grad, message):
+    with pytest.raises(TypeError, match=message):
+        fs.softmax_backward(np.ones(2), grad, 0)

@@ -43,6 +43,7 @@ def loop(request, monkeypatch):
         return
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 0.5)
     monkeypatch.setattr(loops, "SMALL_WORK", 0)
+    monkeypatch.setattr(loops, "pays_to_split", lambda *args: True)
     monkeypatch.setattr(block_sizes, "BLOCK_ELEMENTS", 1)
     monkeypatch.setattr(block_sizes, "PART_ENTRIES", 2)
     plan_for.cache_clear()
@@ -171,6 +172,7 @@ def test_signed_and_zero_weights(a, b, expected, sign):
 
 
 def test_empty_arrays():
+    assert fs.logsumexp([], b=[], where=[], return_sign=True) == (-inf, 0)
     assert_array_equal(fs.logsumexp(np.zeros((2, 0)), axis=-1), [-inf, -inf])
     assert fs.logsumexp([]) == -inf
     assert fs.logsumexp(np.zeros((0, 3)), axis=1).shape == (0,)

@@ -35,8 +35,13 @@ def sum_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
 
 
 @inline
+def sum_all_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
+    return formula.sum_all_exp(strips[0], top, coldness, strips[2], False)
+
+
+@inline
 def sum_and_keep_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
-    return formula.sum_exp(strips[0], top, coldness, strips[2], True)
+    return formula.sum_all_exp(strips[0], top, coldness, strips[2], True)
 
 
 @inline
@@ -76,7 +81,7 @@ def store_log_softmax_backward(strips: Strips, statistic: Statistic, coldness: f
     formula.log_softmax_backward(strips[0], strips[1], statistic[2], coldness, strips[2])
 
 
-SOFTMAX = Passes("softmax", sum_exp, store_softmax)
+SOFTMAX = Passes("softmax", sum_all_exp, store_softmax)
 KEPT_SOFTMAX = Passes("kept_softmax", sum_and_keep_exp, None, keeps=True)
 LOG_SOFTMAX = Passes("log_softmax", sum_exp, store_log_softmax, masked=-inf)
 LOGSUMEXP = Passes("logsumexp", sum_exp, None)

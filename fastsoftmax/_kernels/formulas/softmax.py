@@ -11,7 +11,7 @@ from math import inf, nan
 from typing import Any, TypeAlias
 
 from ..._runtime.jit import inline
-from ..._simd.elementary import exp, log, log1p
+from ..._simd.elementary import exp, exp_of_product, log, log1p
 from ..._simd.strip import Strip, prefetch_following, row_max, row_sum
 from ..._simd.summation import add, empty_sum, value
 from ..._simd.vector import Vector, any_lane, fma, maximum, splat, where
@@ -30,6 +30,7 @@ class Operation(enum.IntEnum):
 
 
 SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = map(int, Operation)
+BACKWARD = Operation.SOFTMAX_BACKWARD, Operation.LOG_SOFTMAX_BACKWARD
 
 
 @inline
@@ -42,10 +43,17 @@ def find_max(x: Strip) -> Vector:
 
 
 @inline
-def gap(x: Vector, top: Vector, coldness: float) -> Vector:
-    """`(x - top) / temperature`. Where that may be finite though `x - top` is not, halve both."""
+def gap_factors(x: Vector, top: Vector, coldness: float) -> tuple[Vector, float]:
+    """`x - top` and `coldness`. Where only their product may be finite, the first is halved."""
     half = 0.5 if coldness < 1 else 1.0
-    return fma(x, splat(x, half), top * -half) * (coldness / half)
+    return fma(x, splat(x, half), top * -half), coldness * (2.0 if coldness < 1 else 1.0)
+
+
+@inline
+def gap(x: Vector, top: Vector, coldness: float) -> Vector:
+    """`(x - top) / temperature`."""
+    difference, factor = gap_factors(x, top, coldness)
+    return difference * factor
 
 
 @inline
@@ -133,7 +141,8 @@ def scale(x: Strip, factor: Vector) -> None:
 def store_softmax(x: Strip, top: Vector, coldness: float, total: Vector, out: Strip) -> None:
     normaliser = 1.0 / total
     for j in range(len(x)):
-        out[j] = exp(shift(x[j], top, coldness)) * normaliser
+        term = exp_of_product(*gap_factors(x[j], top, coldness))
+        out[j] = where(x[j] == top, 1.0, term) * normaliser
 
 
 @inline
@@ -146,19 +155,28 @@ def store_log_softmax(
 
 
 @inline
-def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
-    """Store `exp((x - top) / temperature)`, and return each row's sum."""
+def sum_all_exp(
+    x: Strip, top: Vector, coldness: float, out: Strip, keep: bool
+) -> tuple[Vector, Vector]:
+    """`sum_exp` for softmax, which takes no logarithm: a finite top is summed with the rest."""
     if any_lane(abs(top) == inf):
-        peak, rest = sum_exp(x, top, coldness, out, True)
-        return 1.0 + excess_over_top(top, peak, rest)
+        return sum_exp(x, top, coldness, out, keep)
     total = empty_sum(x)
     for j in range(len(x)):
         prefetch_following(x, j)
-        prefetch_following(out, j)
-        term = exp(gap(x[j], top, coldness))
-        out[j] = term
+        term = exp_of_product(*gap_factors(x[j], top, coldness))
         total = add(total, j, term)
-    return row_sum(x, value(total))
+        if keep:
+            prefetch_following(out, j)
+            out[j] = term
+    return splat(x, 0.0), row_sum(x, value(total))
+
+
+@inline
+def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
+    """Store `exp((x - top) / temperature)`, and return each row's sum."""
+    peak, rest = sum_all_exp(x, top, coldness, out, True)
+    return 1.0 + excess_over_top(top, peak, rest)
 
 
 @inline

@@ -1,31 +1,83 @@
-"""The way in from Python to the loops that work where their input and result lie."""
+"""The way in from Python to the loops that work where their operands lie.
 
+Each argument adds to a small call, so there is a kernel for each dtype, made when it is first
+wanted. It takes an array of `sizes` (rows, entries, each operand's step), and the operands' `id`.
+"""
+
+import functools
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._runtime.jit import inline
 from ..._runtime.threads import Threaded, share_of
-from ..._simd.pointer import pointer_at
+from ..._simd.pointer import Pointer, pointer_at
+from ..._simd.strip import along
+from ..._simd.vector import splat
+from ..formulas.passes import OF_OPERATION
+from ..formulas.softmax import Operation
 from ..memory.panels import data_of
 from ..variants import variant
 from .columns import ACROSS, SHORT
 from .rows import ALONG
 
 
-def _shared(loop: Callable, side_by_side: bool) -> Threaded:
+@inline
+def element(like: float, array: int, offset: int) -> Pointer:
+    return pointer_at(like, data_of(array)) + offset
+
+
+def _forward(loop: Callable, dtype: np.dtype, side_by_side: bool) -> Threaded:
+    like = dtype.type(1)
+
     @Threaded
-    @variant(loop.__name__)
+    @variant(f"{loop.__name__}_{dtype}")
     def share_of_rows(
-        share: int, n_shares: int, sizes: tuple, like: float, x: int, out: int, coldness: float
+        share: int, n_shares: int, sizes: NDArray, x: int, out: int, coldness: float
     ) -> None:
-        """The arrays are given by `id`, and have the dtype of `like`."""
-        n_rows, n_entries, x_step, out_step = sizes
+        n_rows, n_entries, x_step, out_step = sizes[0], sizes[1], sizes[2], sizes[3]
         start, stop = share_of(n_rows, share, n_shares)
-        rows = pointer_at(like, data_of(x)) + start * (1 if side_by_side else x_step)
-        results = pointer_at(like, data_of(out)) + start * (1 if side_by_side else out_step)
-        loop(stop - start, n_entries, (rows, x_step), (results, out_step), coldness)
+        rows = element(like, x, start if side_by_side else start * x_step), x_step
+        results = element(like, out, start if side_by_side else start * out_step), out_step
+        loop(stop - start, n_entries, rows, results, coldness)
 
     return share_of_rows
 
 
-LONG_ROWS = {operation: _shared(loop, False) for operation, loop in ALONG.items()}
-SHORT_ROWS = {operation: _shared(loop, False) for operation, loop in SHORT.items()}
-COLUMNS = {operation: _shared(loop, True) for operation, loop in ACROSS.items()}
+@functools.cache
+def long_rows(operation: Operation, dtype: np.dtype) -> Threaded:
+    return _forward(ALONG[operation], dtype, False)
+
+
+@functools.cache
+def short_rows(operation: Operation, dtype: np.dtype) -> Threaded:
+    return _forward(SHORT[operation], dtype, False)
+
+
+@functools.cache
+def columns(operation: Operation, dtype: np.dtype) -> Threaded:
+    return _forward(ACROSS[operation], dtype, True)
+
+
+@functools.cache
+def backward_rows(operation: Operation, dtype: np.dtype) -> Threaded:
+    like, (name, sums, store, _, nothing, _, _) = dtype.type(1), OF_OPERATION[operation]
+
+    @Threaded
+    @variant(f"{name}_{dtype}")
+    def share_of_rows(
+        share: int, n_shares: int, sizes: NDArray, x: int, out: int, coldness: float, grad: int
+    ) -> None:
+        start, stop = share_of(sizes[0], share, n_shares)
+        for i in range(start, stop):
+            strips = (
+                along(element(like, x, i * sizes[2]), sizes[1], nothing),
+                along(element(like, grad, i * sizes[4]), sizes[1], 0.0),
+                along(element(like, out, i * sizes[3]), sizes[1], 0.0),
+            )
+            no_top = splat(like, 0.0)
+            peak, rest = sums(strips, no_top, coldness)
+            store(strips, (no_top, peak, rest), coldness)  # type: ignore[misc]
+
+    return share_of_rows

@@ -7,32 +7,38 @@ that one vector logarithm or division serves them all.
 
 from collections.abc import Callable
 from math import inf
+from typing import TypeAlias
 
 from ..._runtime.jit import inline, routine
-from ..._simd.elementary import exp, log1p
+from ..._simd.elementary import exp, exp_of_product, log1p
 from ..._simd.pointer import lanes, stack
 from ..._simd.strip import Strip, along, moved, prefetch_ahead, row_max, row_sum
 from ..._simd.summation import add, empty_sum, value
 from ..._simd.target import VECTOR_BYTES
 from ..._simd.vector import Vector, first_lane, load, maximum, splat, store, where
 from ..block_sizes import ROW_BATCH_BYTES
-from ..formulas.softmax import Operation, excess_over_top, find_max, gap
+from ..formulas.softmax import Operation, excess_over_top, find_max, gap, gap_factors, sum_exp
 from ..memory.blocks import Rows
 from ..variants import variant
 
 MOST_LANES = VECTOR_BYTES // 4
+Terms: TypeAlias = tuple[Vector, Vector, Vector]  # to keep in `out`, to hold back, to sum
 
 
 @inline
-def exponentials(shifted: Vector, at_top: Vector, peak: Vector) -> tuple[Vector, Vector, Vector]:
-    """What to keep, what to add to `rest`, and `peak`, which only a logarithm needs kept apart."""
+def exponentials(x: Vector, top: Vector, coldness: float, largest: Vector) -> Terms:
+    """Softmax takes no logarithm, so all its terms are summed alike."""
+    difference, factor = gap_factors(x, top, coldness)
+    term = exp_of_product(difference, factor)
+    return term, largest, term
+
+
+@inline
+def logits(x: Vector, top: Vector, coldness: float, largest: Vector) -> Terms:
+    """Holding back each lane's largest term keeps the top out of the sum, with no comparison."""
+    shifted = gap(x, top, coldness)
     term = exp(shifted)
-    return term, term, peak
-
-
-@inline
-def logits(shifted: Vector, at_top: Vector, peak: Vector) -> tuple[Vector, Vector, Vector]:
-    return shifted, where(at_top, 0.0, exp(shifted)), where(at_top, peak + 1.0, peak)
+    return shifted, maximum(largest, term), where(largest < term, largest, term)
 
 
 @inline
@@ -70,7 +76,24 @@ def _along(
     name: str, terms: Callable, normaliser: Callable, normalise: Callable | None
 ) -> Callable:
     """The routine of one operation. With no way to `normalise`, the normaliser is the result."""
-    keeps = normalise is not None
+    keeps, reduces = normalise is not None, normalise is None
+
+    @inline
+    @variant(name)
+    def advance(j: int, strips: tuple, coldness: float, constants: tuple, found: tuple) -> tuple:
+        """Take vector `j` of the three rows in hand."""
+        row, kept, later, earlier = strips
+        top, has_earlier, earlier_normaliser = constants
+        held, rest, later_top = found
+        prefetch_ahead(later, j)
+        later_top = maximum(later_top, later[j])
+        partial, held, term = terms(row[j], top, coldness, held)
+        if keeps:
+            kept[j] = partial
+            prefetch_ahead(kept, j)
+            if has_earlier:
+                earlier[j] = normalise(earlier[j], earlier_normaliser)  # type: ignore[misc]
+        return held, add(rest, j, term), later_top
 
     @routine
     @variant(name)
@@ -81,6 +104,7 @@ def _along(
         peaks, rests = stack(like, MOST_LANES), stack(like, MOST_LANES)
         normalisers = stack(like, MOST_LANES)
         batch = max(1, min(ROW_BATCH_BYTES // (len(first_row) * VECTOR_BYTES), lanes(like), n_rows))
+        n_whole = n_entries // lanes(like)
         for ones in tops, peaks, rests:  # for the lanes that have no row
             store(ones, splat(like, 1.0))
         for i in range(min(batch, n_rows)):
@@ -93,29 +117,28 @@ def _along(
                 row, top = moved(first_row, i * x_step), splat(like, tops[slot])
                 later = moved(first_row, min(i + batch, n_rows - 1) * x_step)
                 kept = moved(first_out, i * out_step)
-                earlier, earlier_normaliser = moved(kept, -batch * out_step), normalisers[slot]
                 if keeps and abs(tops[slot]) == inf:  # `row - top` would hold NaN
                     shift_by_infinity(row, top, kept)
                     row, top = kept, splat(like, 0.0)
 
-                peak, rest, later_top = splat(like, 0.0), empty_sum(like), splat(like, -inf)
-                for j in range(len(row)):
-                    prefetch_ahead(later, j)
-                    entry, later_top = row[j], maximum(later_top, later[j])
-                    shifted = gap(entry, top, coldness) if keeps else entry - top
-                    partial, term, peak = terms(shifted, entry == top, peak)
-                    rest = add(rest, j, term)
-                    if keeps:
-                        kept[j] = partial
-                        prefetch_ahead(kept, j)
-                        if first > 0:
-                            earlier[j] = normalise(earlier[j], earlier_normaliser)  # type: ignore[misc]
-                peaks[slot] = first_lane(row_sum(row, peak))
-                rests[slot] = first_lane(row_sum(row, value(rest)))
+                strips = row, kept, later, moved(kept, -batch * out_step)
+                constants = top, first > 0, normalisers[slot]
+                j, found = 0, (splat(like, 0.0), empty_sum(like), splat(like, -inf))
+                # The first loop compiles with no temperature, and no checks for a partial vector.
+                while j < n_whole and coldness == 1:
+                    j, found = j + 1, advance(j, strips, 1.0, constants, found)
+                while j < len(row):
+                    j, found = j + 1, advance(j, strips, coldness, constants, found)
+                held, summed, later_top = found
+                peak = row_sum(row, where(held == 1.0, held, 0.0))
+                rest = row_sum(row, value(summed) + where(held == 1.0, 0.0, held))
+                if reduces and abs(tops[slot]) == inf:
+                    peak, rest = sum_exp(row, top, coldness, row, False)
+                peaks[slot], rests[slot] = first_lane(peak), first_lane(rest)
                 later_tops[slot] = first_lane(row_max(row, later_top))
 
             store(normalisers, normaliser(load(tops), load(peaks), load(rests)))
-            if not keeps:
+            if reduces:
                 for slot in range(count):
                     start[(first + slot) * out_step] = normalisers[slot]
 
