@@ -13,6 +13,7 @@ SECTIONS = {
     "defaults": ("performance.md", defaults.measure),
     "l1": ("performance.md", fits.with_l1),
     "kernels": ("performance.md", kernels.beside_peers),
+    "rows": ("performance.md", kernels.beside_onnx),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),
     "sweep": ("performance.md", kernels.sweep),

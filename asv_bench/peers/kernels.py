@@ -1,6 +1,7 @@
 """The kernels beside every installed peer, and beside the machine's limit."""
 
 import contextlib
+import importlib.util
 import statistics
 import time
 
@@ -95,6 +96,29 @@ def beside_peers():
         ),
     ]
     return Section("\n\n".join(parts), headline)
+
+
+def beside_onnx():
+    """A line for each length of row, and a column for each number of rows."""
+    peer, batches = "ONNX Runtime", (1, 2, 3, 16, 256)
+
+    def speedup(name, shape):
+        workload = workloads.array_function(name, shape, "f32")
+        calls = {contender: workload.prepare(contender) for contender in (OURS, peer)}
+        if not largest_error(calls[OURS](), calls[peer]()) < AGREEMENT["f32"]:
+            raise AssertionError("a wrong answer has no speed")
+        times = median_times(calls, turn=0.04, pause=PAUSE)
+        print(workload.name, ratio(times[peer] / times[OURS]), flush=True)
+        return ratio(times[peer] / times[OURS])
+
+    if importlib.util.find_spec("onnxruntime") is None:
+        return f"{peer} was not installed."
+    rows = [
+        [f"`{name}`", f"{length:,}", *(speedup(name, (batch, length)) for batch in batches)]
+        for name in ("softmax", "log_softmax")
+        for length in (128, 1000, 10_000, 50_257, 150_000)
+    ]
+    return table(["Function", "Row length", *(f"Batch of {batch}" for batch in batches)], rows)
 
 
 def _by_function(results):

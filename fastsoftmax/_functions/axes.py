@@ -35,7 +35,7 @@ class Form(NamedTuple):
         """What makes new arrays of a `dense_form`."""
         if 0 in self.shape or self == dense_form(self.dtype, self.shape):
             return functools.partial(np.empty, self.shape, self.dtype)  # which is quicker
-        return functools.partial(np.ndarray, self.shape, self.dtype, strides=self.strides)
+        return lambda: np.ndarray(self.shape, self.dtype, strides=self.strides)
 
 
 Operands = Sequence[NDArray | Form | None]

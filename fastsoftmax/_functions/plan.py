@@ -15,6 +15,7 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
+from .._arguments import dtypes
 from .._arguments.dtypes import LEAST_MILD, MOST_MILD, result_dtype
 from .._arguments.out import check_out, check_writable, spoils
 from .._data.matching import warn_of_column_order, warn_of_order
@@ -79,6 +80,8 @@ def apply(
         elif type(second) is not ndarray or second.dtype.hasobject:
             second = check.real_array(second, NAMES[operation][1])
         second_form = second.dtype, second.shape, second.strides
+        if operation not in BACKWARD:  # an array of weights may span all of float32's range
+            is_mild = is_number and dtypes.is_mild(given)
     if where is not None:
         where = where if type(where) is ndarray else check.as_array(where, "where")
         mask_form = where.dtype, where.shape, where.strides
@@ -166,9 +169,7 @@ class Plan:
             check.broadcast(_hollow(second), shape, "grad")
 
         dtype = joint_dtype(x.dtype, second and second.dtype, is_number)
-        # Weights may lie anywhere in float32's range or beyond, and their products further still.
-        is_single = dtype.itemsize < 8 and is_mild and not (self.reduces and second)
-        like = np.float32(1) if is_single else np.float64(1)
+        like = np.float32(1) if dtype.itemsize < 8 and is_mild else np.float64(1)
         kept = kept_shape(shape, axes)
         dropped = axes if self.reduces and not keepdims else ()
         if self.reduces:

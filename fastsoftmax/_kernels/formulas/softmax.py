@@ -29,7 +29,6 @@ class Operation(enum.IntEnum):
     LOG_SOFTMAX_BACKWARD = enum.auto()
 
 
-SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD = map(int, Operation)
 BACKWARD = Operation.SOFTMAX_BACKWARD, Operation.LOG_SOFTMAX_BACKWARD
 
 
