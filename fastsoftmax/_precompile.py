@@ -1,10 +1,12 @@
 """Filling the compile cache ahead of time."""
 
+import numba
 import numpy as np
 
 from ._data.storage import read_labelled
 from ._functions.cross_entropy import cross_entropy_grad
 from ._functions.loops import SMALL_WORK
+from ._functions.sampling import sample, top_k
 from ._functions.softmax import (
     log_softmax,
     log_softmax_backward,
@@ -22,26 +24,21 @@ from ._runtime.threads import compiling_for_threads
 
 
 def precompile() -> None:
-    """Compile every kernel that Python calls can reach, and save them in the cache.
+    """Compile every kernel, for calls from Python, `@njit` and C, and save them in the cache.
 
-    It takes a minute or two. Run it when building an image or before a server takes requests, on
-    the kind of CPU that will run the code. Later processes then load the kernels instead.
+    It takes a few minutes. Run it when building an image or before a server takes requests. Later
+    processes load the kernels instead, on any processor with the same instruction set.
     """
-    random = np.random.default_rng(0)
-    # Few samples and many features, so that the fits are quick but too large for Newton's method.
-    wide, y = random.normal(size=(12, limits.NEWTON_PARAMETERS // 3)), np.arange(12) % 3
+    from . import cabi
+
+    if numba.config.DISABLE_JIT:
+        return
     with compiling_for_threads():
-        for dtype in (np.float32, np.float64):
-            X = wide.astype(dtype)
-            _array_functions(dtype)
-            for smoothing in 0.0, 0.1:
-                cross_entropy_grad(X, y, label_smoothing=smoothing)
-            for n_classes in 3, 4 * len(X):
-                loss_grad(X[:, :2], y, np.ones((n_classes, 2), dtype))
-            _fit(X, y, l1_ratio=0)
-        _fit(wide[:, :2], y, l1_ratio=0.5)
-        size = limits.NEWTON_PARAMETERS
-        _fit(_Identity(size), np.arange(size) % 3, l1_ratio=0)
+        for dtype in np.float32, np.float64:
+            for calls in _array_functions, _losses, _fits, _compiled_callers:
+                calls(dtype)
+    for name in cabi.NAMES:
+        cabi.function(name)
 
 
 def _array_functions(dtype: type) -> None:
@@ -57,6 +54,37 @@ def _array_functions(dtype: type) -> None:
         log_softmax_backward(x, x, axis)
     softmax_jacobian(x[0, :2])
     merge_parts(np.ones((2, 3, 1), dtype), 1.0)
+    top_k(x, 2)
+    sample(x, rng=0)
+
+
+def _losses(dtype: type) -> None:
+    X: np.ndarray = np.ones((12, 2), dtype)
+    y = np.arange(len(X)) % 2
+    cross_entropy_grad(X, y)
+    loss_grad(X, y, X[:3], sample_weight=1.0)
+    loss_grad(X, y, X[:3], z_loss=1.0, l2=1.0)
+    many_classes: np.ndarray = np.ones((block_sizes.MANY_CLASSES_BYTES // 32, 2), dtype)
+    loss_grad(X, y, many_classes, grad_X=X.copy(), skip_below=0.5, l2=1.0)
+
+
+def _fits(dtype: type) -> None:
+    # Few samples and many features, so that the fit is quick but too large for Newton's method.
+    wide: np.ndarray = np.random.default_rng(0).normal(size=(12, limits.NEWTON_PARAMETERS // 3))
+    for X in wide.astype(dtype), wide[:, :2].astype(dtype), _Identity(wide.shape[1], dtype):
+        for l1_ratio in 0.0, 0.5:
+            _fit(X, np.arange(X.shape[0]) % 3, l1_ratio)
+
+
+def _compiled_callers(dtype: type) -> None:
+    @numba.njit
+    def call_everything(x: np.ndarray, y: np.ndarray) -> None:
+        softmax_backward(softmax(x), x, 0)
+        log_softmax_backward(log_softmax(x), x, 0)
+        logsumexp(x), logsumexp(x, b=x)
+        cross_entropy_grad(x, y), cross_entropy_grad(x, x), loss_grad(x, y, x)
+
+    call_everything(np.ones((2, 2), dtype), np.arange(2))
 
 
 def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
@@ -67,8 +95,9 @@ def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
 class _Identity:
     """A CSR matrix that needs no SciPy."""
 
-    def __init__(self, size: int) -> None:
-        self.shape, self.data = (size, size), np.ones(size)
+    def __init__(self, size: int, dtype: type) -> None:
+        self.shape = size, size
+        self.data: np.ndarray = np.ones(size, dtype)
         self.indices, self.indptr = np.arange(size), np.arange(size + 1)
 
     def tocsr(self) -> "_Identity":

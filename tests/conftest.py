@@ -34,3 +34,8 @@ def solver(request, monkeypatch):
         monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
         monkeypatch.setattr(limits, "ALWAYS_NEWTON_PARAMETERS", 0)
     return request.param
+
+
+def pytest_collection_modifyitems(items):
+    """Start the two long compiles first, on a worker each. Then all other tests share the cache."""
+    items.sort(key=lambda item: item.path.name not in ("test_targets.py", "test_precompile.py"))

@@ -12,7 +12,7 @@ PACKAGE = ROOT / "fastsoftmax"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 # From the top down. A module may import only from its own layer and those after it.
 ORDER = """
-    __init__ sklearn torch plot cabi _old_paths _njit _precompile _regression _regression.solvers
+    __init__ sklearn torch plot _old_paths _precompile cabi _njit _regression _regression.solvers
     _functions _data _arguments _kernels.embedded _kernels.regression _kernels.reductions
     _kernels.linalg _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
 """.split()  # noqa: SIM905

@@ -1,26 +1,40 @@
 """The kernels' own tests again, compiled for other CPUs, and not compiled at all."""
 
+import platform
+
 import pytest
 
 from fastsoftmax._simd import target
 
 from ..helpers import python, run_code
 
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c"}
-KERNEL_TESTS = ["tests/simd/test_simd.py", "tests/functions", "tests/regression/test_objective.py"]
+# Each pairing of a register's bytes and the number of registers, besides AVX-512's 64 and 32.
+# Naming ARM's feature selects its tiles, while the code is still that of this processor.
+TARGETS = {
+    "avx2": ((32, 16), "+sse4.1,+avx,+avx2,+fma,+f16c,+bmi2"),
+    "sse2": ((16, 16), ""),
+    "neon": ((16, 32), "+neon"),
+}
+# The last two have the same vectors, so they take a precision each.
+SELECTED = {
+    "avx2": "TestTiles or TestVectors",
+    "sse2": "TestTiles or float64",
+    "neon": "TestTiles or float32",
+}
 
 
-@pytest.mark.parametrize(
-    ("environment", "width"),
-    [(AVX2, 32), ({"NUMBA_CPU_NAME": "generic"}, 16)],
-    ids=["avx2", "generic"],
-)
-def test_other_vector_widths(environment, width):
-    if width == 32 and "+avx2" not in target.FEATURES.split(","):
-        pytest.skip("this CPU cannot run AVX2")
-    code = "from fastsoftmax._simd.target import REGISTER_BYTES; print(REGISTER_BYTES)"
-    assert int(run_code(code, **environment)) == width
-    python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *KERNEL_TESTS, **environment)
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="imitated on x86-64")
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_kernels_for_another_processor(name):
+    registers, features = TARGETS[name]
+    if registers[0] >= target.REGISTER_BYTES and registers[0] > 16:
+        pytest.skip("this processor cannot run that code, or runs it in every other test")
+    environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    code = "from fastsoftmax._simd import target; print((target.REGISTER_BYTES, target.REGISTERS))"
+    assert run_code(code, **environment).strip() == str(registers)
+    files = "tests/simd/test_simd.py", "tests/simd/test_kernels.py"
+    selected = "-k", f"test_simd or {SELECTED[name]}"
+    python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, *selected, **environment)
 
 
 def test_answers_are_right_without_the_jit():
