@@ -45,7 +45,7 @@ def _array_functions(dtype: type) -> None:
     """On arrays too large for the way in that skips the threads."""
     x: np.ndarray = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
     for function in softmax, log_softmax, logsumexp:
-        for rows in x, x.T, x.reshape(-1, 1), x[:, ::-1]:
+        for rows in x, x.T, x[:, :2], x[:, ::-1]:
             function(rows, axis=1)
     softmax(x, out=np.empty_like(x)[:, ::-1])
     logsumexp(x, b=2.0)

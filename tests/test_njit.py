@@ -126,6 +126,10 @@ def test_temperatures_and_weights_at_the_ends_of_float32(scale):
     )
 
 
+def test_a_temperature_that_has_no_inverse():
+    assert softmax_into(np.array([1.0, 1.0, 0.0]), np.empty(3), 5e-324).tolist() == [0.5, 0.5, 0]
+
+
 def test_options_broadcast_over_a_matrix(rng):
     for x in views(rng, np.float64):
         (n_rows, n_columns), shapes = x.shape, [x.shape]

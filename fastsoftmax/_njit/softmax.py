@@ -10,6 +10,7 @@ from numpy import uint8
 
 from .._arguments.dtypes import FLOAT32, LEAST_MILD, MOST_MILD
 from .._functions import softmax as public
+from .._functions.plan import COLDEST
 from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, turned
 from .._kernels.embedded.one_row import ROW, line
 from .._kernels.formulas import passes
@@ -69,7 +70,8 @@ def _reducer(
                 raise ValueError("where does not broadcast to the shape of the input")
         if not 0 < temperature < inf:
             raise ValueError("temperature must be positive and finite")
-        coldness, like, whole, down = 1 / np.float64(temperature), dtype.type(0), is_matrix, False
+        coldness = 1 / (COLDEST if temperature < COLDEST else np.float64(temperature))
+        like, whole, down = dtype.type(0), is_matrix, False
         if axis is not None:
             if not -ndim <= axis < ndim:
                 raise ValueError("axis is out of bounds")
