@@ -14,12 +14,12 @@ from .report import Section, duration, ratio, table
 HEADER = ["Job on digits", "Time", "Loss", "Beside", "Its time", "Its loss", "Speed-up"]
 
 
-def _times(call, peer):
+def _times(call, peer, rounds):
     """The peer gets one thread or all of them, whichever is faster: BLAS often loses by threads."""
     with warnings.catch_warnings(action="ignore"):
-        seconds, threaded = median_times({0: call, 1: peer}, pause=0.15).values()
+        seconds, threaded = median_times({0: call, 1: peer}, rounds, pause=0.15).values()
         with threadpool_limits(1):
-            return seconds, min(threaded, *median_times({0: peer}, pause=0.15).values())
+            return seconds, min(threaded, *median_times({0: peer}, rounds, pause=0.15).values())
 
 
 def _fit(X, y):
@@ -30,7 +30,7 @@ def _fit(X, y):
         return loss + (coef**2).sum() / 2 / len(y)
 
     call, peer = functools.partial(ours("fit"), X, y), LogisticRegression()
-    times, model = _times(call, lambda: peer.fit(X, y)), call()
+    times, model = _times(call, lambda: peer.fit(X, y), 3), call()
     losses = objective(model.coef, model.intercept), objective(peer.coef_, peer.intercept_)
     return "`fit`", "`LogisticRegression`", times, losses
 
@@ -39,7 +39,7 @@ def _validation(X, y):
     from sklearn.linear_model import LogisticRegressionCV
 
     call, peer = fits.validate(X, y), LogisticRegressionCV(Cs=fits.CS, cv=3, scoring="neg_log_loss")
-    times = _times(call, lambda: peer.fit(X, y))
+    times = _times(call, lambda: peer.fit(X, y), 1)
     scores = peer.scores_[0] if isinstance(peer.scores_, dict) else peer.scores_
     losses = call().scores.mean(axis=0).min(), -np.mean(scores, axis=0).max()
     return "`fit_cv`", "`LogisticRegressionCV`", times, losses
