@@ -19,7 +19,7 @@ from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -247,6 +247,15 @@ def test_the_search_is_logistic_regression_cv(y, options):
             a, b = list(a.values()), list(b.values())
         assert np.shape(a) == np.shape(b)
         assert_allclose(a, b, atol=2e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score"])
+def test_held_out_rows_may_lack_a_class(scoring):
+    ours, theirs = (
+        kind(Cs=[1], cv=KFold(5), scoring=scoring, **EXACT).fit(X, Y).scores_[0]
+        for kind in (SoftmaxRegressionCV, LogisticRegressionCV)
+    )
+    assert_allclose(ours, theirs, 1e-4)
 
 
 def test_groups_reach_the_splitter():

@@ -123,7 +123,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         with Search(data, settings, scores.size + bool(self.refit)) as search:
             for fold, (train, test) in enumerate(folds):
                 split = from_indices(data.samples, train, test)
-                judge = self._judge(data, split, X, y, test)
+                judge = self._judge(data, split, X, y, np.arange(len(labels))[test])
                 for r, l1_ratio in enumerate(l1_ratios):
                     for c, model in search.path(fold, split.train, Cs, l1_ratio):
                         models[fold, r, c], scores[fold, r, c] = model, judge(model)
@@ -195,8 +195,14 @@ class SoftmaxRegressionCV(LinearClassifier):
             name, sign = _OWN_SCORES[scoring]
             return lambda model: sign * score(split.test, model, name)
         assert isinstance(data.samples, Samples)
-        scorer, X, y, weights = check_scoring(self, scoring), X[test], y[test], data.samples.weights
-        options = {} if weights is None else {"sample_weight": weights[test]}
+        codes, given = data.samples.y, data.samples.weights
+        weights = None if given is None else given[test]
+        absent = np.setdiff1d(codes, codes[test])
+        if isinstance(scoring, str) and len(absent):  # rows without weight tell it of those classes
+            weights = np.r_[np.ones(len(test)) if weights is None else weights, 0 * absent]
+            test = np.r_[test, [np.argmax(codes == code) for code in absent]]
+        scorer, X, y = check_scoring(self, scoring), X[test], y[test]
+        options = {} if weights is None else {"sample_weight": weights}
 
         def judge(model: Model) -> float:
             estimator = SoftmaxRegression(C=model.C, l1_ratio=model.l1_ratio)
