@@ -33,6 +33,7 @@ def solver(request, monkeypatch):
     if request.param == "lbfgs":
         monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
         monkeypatch.setattr(limits, "ALWAYS_NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(limits, "RESCUE_PARAMETERS", 0)
     return request.param
 
 

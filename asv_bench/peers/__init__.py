@@ -2,7 +2,7 @@
 
 import time
 
-from . import defaults, embedding, fits, kernels, limits, out_of_core
+from . import defaults, embedding, fits, kernels, limits, out_of_core, paths
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -11,7 +11,7 @@ SECTIONS = {
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
     "defaults": ("performance.md", defaults.measure),
-    "l1": ("performance.md", fits.with_l1),
+    "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),
     "choosing": ("performance.md", kernels.choosing),

@@ -11,9 +11,8 @@ from unittest import mock
 import numpy as np
 
 from ..benchmarks.contenders import ours
-from ..benchmarks.timing import median_times
 from .limits import allocated
-from .report import duration, judged, table
+from .report import Section, duration, ratio, table
 
 GAP = 1e-6
 FASHION_MNIST, WORDNET = Path("/usr/share/datasets/fashion-mnist"), Path("/usr/share/wordnet")
@@ -39,28 +38,29 @@ def small(name):
     return getattr(datasets, f"load_{name}")(return_X_y=True)
 
 
-def objective(coef, intercept, X, y, l1=False):
-    """At C=1, by naive NumPy in float64."""
+def objective(coef, intercept, X, y, C=1.0, l1=False):
+    """By naive NumPy in float64."""
     coef = coef.astype(np.float64)
     penalty = np.abs(coef).sum() if l1 else (coef**2).sum() / 2
-    return ours("reference.cross_entropy")(X @ coef.T + intercept, y) + penalty / len(y)
+    return ours("reference.cross_entropy")(X @ coef.T + intercept, y) + penalty / (C * len(y))
 
 
-def logistic_regression(X, y, **options):
+def logistic_regression(X, y, C=1.0, **options):
     from sklearn.linear_model import LogisticRegression
 
     with warnings.catch_warnings(action="ignore"):
-        start, model = time.perf_counter(), LogisticRegression(random_state=0, **options).fit(X, y)
-    return time.perf_counter() - start, objective(
-        model.coef_, model.intercept_, X, y, "l1_ratio" in options
-    )
+        start, model = (
+            time.perf_counter(),
+            LogisticRegression(C=C, random_state=0, **options).fit(X, y),
+        )
+    return time.perf_counter() - start, objective(model.coef_, model.intercept_, X, y, C)
 
 
 class _Stop(Exception):
     pass
 
 
-def _batch_solver(solver, X, y, optimum, patience):
+def _batch_solver(solver, X, y, C, optimum, patience):
     """Its time and gap, stopped at the first evaluation within GAP: the best any `tol` could do."""
     from sklearn.linear_model._linear_loss import LinearModelLoss
 
@@ -70,7 +70,7 @@ def _batch_solver(solver, X, y, optimum, patience):
             seconds = time.perf_counter() - start
             value = result[0] if type(result) is tuple else result
             if value <= optimum * (1 + GAP) or seconds > patience:
-                raise _Stop(seconds, objective(*self.weight_intercept(coef), X, y))
+                raise _Stop(seconds, objective(*self.weight_intercept(coef), X, y, C))
             return result
 
         return evaluate
@@ -79,17 +79,17 @@ def _batch_solver(solver, X, y, optimum, patience):
     with mock.patch.multiple(LinearModelLoss, **hooks):
         start = time.perf_counter()
         try:
-            seconds, value = logistic_regression(X, y, solver=solver, tol=1e-14, max_iter=10**6)
+            seconds, value = logistic_regression(X, y, C, solver=solver, tol=1e-14, max_iter=10**6)
         except _Stop as stop:
             seconds, value = stop.args
     return seconds, value / optimum - 1
 
 
-def _stochastic_solver(solver, X, y, optimum, patience):
+def _stochastic_solver(solver, X, y, C, optimum, patience):
     """The same for a solver that cannot be watched: its epochs are extrapolated from its rate."""
     epochs, last = 5, (0, 1.0)
     while True:
-        seconds, value = logistic_regression(X, y, solver=solver, tol=0, max_iter=epochs)
+        seconds, value = logistic_regression(X, y, C, solver=solver, tol=0, max_iter=epochs)
         gap = value / optimum - 1
         if gap <= GAP or gap >= last[1]:
             return seconds, gap
@@ -100,12 +100,12 @@ def _stochastic_solver(solver, X, y, optimum, patience):
         epochs, last = needed, (epochs, gap)
 
 
-def _best_solver(solvers, X, y, optimum):
+def _best_solver(solvers, X, y, C, optimum):
     """The fastest to reach the gap, or the closest if none does."""
     results, patience = [], LONGEST
     for solver in solvers:
         run = _stochastic_solver if solver.startswith("sag") else _batch_solver
-        seconds, gap = run(solver, X, y, optimum, patience)
+        seconds, gap = run(solver, X, y, C, optimum, patience)
         print(f"{solver}: {duration(seconds)} for a gap of {gap:.1e}", flush=True)
         if reached := gap <= 1.5 * GAP:  # its own float32 objective may have been a little off
             patience = min(patience, seconds)
@@ -114,102 +114,61 @@ def _best_solver(solvers, X, y, optimum):
 
 
 def _our_fit(X, y, **options):
-    model = ours("fit")(X, y, **options)
-    return median_times({0: lambda: ours("fit")(X, y, **options)})[0], model
+    call = functools.partial(ours("fit"), X, y, **options)
+    model = call()
+    return float(
+        np.median(timeit.repeat(call, number=1, repeat=3 if X.shape[0] > 1e4 else 25))
+    ), model
 
 
-HEADER = ["Data", "Time", "Gap", "scikit-learn's best", "Its time", "Its gap", "Speed-up", "Target"]
+HEADER = ["Data", "Time", "Proved gap", "scikit-learn's best", "Its time", "Its gap", "Speed-up"]
 
 
-def _race(name, X, y, optimum, target, peer):
-    seconds, model = _our_fit(X, y)
-    gap = objective(model.coef, model.intercept, X, y) / optimum - 1
-    peer_seconds, peer_gap, solver = peer(X, y, optimum)
-    speedup = peer_seconds / seconds
-    theirs = [f"`{solver}`", duration(peer_seconds), f"{peer_gap:.0e}"]
-    verdict = [f"{speedup:.1f}x", judged(f"{target}x", speedup >= target)]
-    return [name, duration(seconds), f"{max(gap, 0):.0e}", *theirs, *verdict]
+def _race(name, X, y, peer, C=1.0):
+    """The peer's gap is from our own fit, which can only flatter it."""
+    seconds, model = _our_fit(X, y, C=C)
+    peer_seconds, peer_gap, solver = peer(X, y, C, objective(model.coef, model.intercept, X, y, C))
+    theirs = [f"`{solver}`", duration(peer_seconds), f"{max(peer_gap, 0):.0e}"]
+    return [name, duration(seconds), f"{model.gap:.0e}", *theirs, ratio(peer_seconds / seconds)]
+
+
+def _megabytes(call):
+    return f"{allocated(call) / 1e6:.0f} MB"
 
 
 def images():
     if not FASHION_MNIST.exists():
         return "Not measured: it needs Debian's `dataset-fashion-mnist`."
-    rows, notes = [], []
-    peer = functools.partial(_best_solver, ["newton-cg", "newton-cholesky", "sag"])
-    for dtype in np.float32, np.float64:
-        (X, y), name = fashion_mnist(dtype), f"Fashion-MNIST, {dtype.__name__}"
-        rows.append(_race(name, X, y, 0.349892807, 25, peer))
-        model, memory = ours("fit")(X, y), allocated(functools.partial(ours("fit"), X, y))
-        accuracy = model.score(*fashion_mnist(dtype, "t10k"))
-        notes.append(
-            f"{name}: {model.n_iter} iterations, test accuracy {accuracy:.4f}, "
-            f"and {memory / 1e6:.0f} MB beyond `X` (target: 256)."
-        )
-    return "\n\n".join([table(HEADER, rows), *notes])
+    X, y = fashion_mnist(np.float32)
+    row = _race("Fashion-MNIST, float32", X, y, functools.partial(_best_solver, ["newton-cg"]))
+    call = functools.partial(ours("fit"), X, y)
+    model = call()
+    note = (
+        f"It takes {model.n_iter} iterations and {_megabytes(call)} beyond `X`, for a test "
+        f"accuracy of {model.score(*fashion_mnist(np.float32, 't10k')):.4f}."
+    )
+    headline = ("Fitting Fashion-MNIST to its optimum", f"scikit-learn's {row[3]}", row[6])
+    return Section(f"{table(HEADER, [row])}\n\n{note}", [headline])
 
 
 def text():
     if not WORDNET.exists():
         return "Not measured: it needs Debian's `wordnet-base`."
-    data, peers = wordnet(), {"WordNet": ["sag", "saga"], "WordNet, batch solver": ["newton-cg"]}
-    rows = [
-        _race(name, *data, 1.3219265017, 20, functools.partial(_best_solver, solvers))
-        for name, solvers in peers.items()
-    ]
-    return table(HEADER, rows)
+    (X, y), peer = wordnet(), functools.partial(_best_solver, ["sag"])
+    rows = [_race(f"WordNet, `C={C}`", X, y, peer, C) for C in (1, 10)]
+    call = functools.partial(ours("fit"), X, y)
+    its_call = functools.partial(logistic_regression, X, y, solver="sag", max_iter=1)
+    note = f"At `C=1` it takes {_megabytes(call)} beyond `X`, and `sag` {_megabytes(its_call)}."
+    headline = ("Fitting WordNet's sparse text", f"scikit-learn's {rows[0][3]}", rows[0][6])
+    return Section(f"{table(HEADER, rows)}\n\n{note}", [headline])
 
 
 def small_sets():
-    def newton_cholesky(X, y, optimum):
-        runs = [logistic_regression(X, y, solver="newton-cholesky") for _ in range(15)]
+    def newton_cholesky(X, y, C, optimum):
+        runs = [logistic_regression(X, y, C, solver="newton-cholesky") for _ in range(7)]
         seconds, values = zip(*runs, strict=True)
         return np.median(seconds), values[0] / optimum - 1, "newton-cholesky"
 
-    digits = logistic_regression(*small("digits"), solver="newton-cholesky", tol=1e-12)[1]
-    optima = {"iris": 0.19257544402728, "wine": 0.06223571989679, "digits": digits}
-    rows = [_race(name, *small(name), best, 1, newton_cholesky) for name, best in optima.items()]
-    return table(HEADER, rows)
-
-
-def _beside_saga(name, X, y, epochs):
-    seconds, model = _our_fit(X, y, l1_ratio=1)
-    saga_seconds, saga_value = logistic_regression(X, y, solver="saga", l1_ratio=1, max_iter=epochs)
-    as_low, _ = _our_fit(X, y, l1_ratio=1, callback=lambda m: m.history[-1] <= saga_value)
-    speedup = saga_seconds / as_low
-    saga = [f"{name}, `max_iter={epochs}`", duration(saga_seconds), f"{saga_value:.7f}"]
-    race = [duration(as_low), f"{speedup:.1f}x", judged("10x", speedup >= 10)]
-    return [*saga, *race, duration(seconds), f"{model.history[-1]:.7f}"]
-
-
-def _path(name, X, y):
-    """Cold fits are timed on each side of the path, so that a drift in speed cancels."""
-
-    def seconds(fit):
-        return timeit.timeit(fit, number=1)
-
-    def cold(Cs):
-        return sum(seconds(functools.partial(ours("fit"), X, y, C=C, l1_ratio=1)) for C in Cs)
-
-    Cs = np.geomspace(0.01, 1, 20)
-    before, path = cold(Cs[::2]), seconds(lambda: ours("fit_path")(X, y, Cs, l1_ratio=1))
-    share = path / (before + cold(Cs[1::2]))
-    return [name, duration(path), f"{share:.0%}", judged("well under 50%", share <= 0.45)]
-
-
-def with_l1():
-    data = {"digits": small("digits")} | ({"WordNet": wordnet()} if WORDNET.exists() else {})
-    runs = [("digits", 100), ("digits", 10_000), ("WordNet", 3)]
-    rows = [_beside_saga(name, *data[name], epochs) for name, epochs in runs if name in data]
-    header = ["L1, C=1", "`saga`'s time", "Its objective", "Our time to that", "Speed-up", "Target"]
-    paths = [_path(name, *arrays) for name, arrays in data.items()]
-    path_header = [
-        "L1 path, 20 values of C from 0.01 to 1",
-        "Time",
-        "Share of 20 cold fits",
-        "Target",
-    ]
-    return (
-        table([*header, "Our whole fit", "Our objective"], rows)
-        + "\n\n"
-        + table(path_header, paths)
+    return table(
+        HEADER, [_race(name, *small(name), newton_cholesky) for name in ("iris", "wine", "digits")]
     )

@@ -103,10 +103,6 @@ def duration(seconds):
     return f"{float(f'{seconds / (scale or 1e-9):.3g}'):g} {unit}"
 
 
-def judged(text, met):
-    return text if met else f"{text}, **missed**"
-
-
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

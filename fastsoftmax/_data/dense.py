@@ -143,13 +143,6 @@ class Dense(Design):
     def take(self, rows: Any) -> NDArray:
         return self.array[rows]
 
-    def bounds(self) -> NDArray:
-        low, high = bounds = np.repeat([[np.inf], [-np.inf]], self.shape[1], axis=1)
-        for rows in check.row_chunks(*self.shape):
-            np.minimum(low, self.array[rows].min(axis=0), out=low)
-            np.maximum(high, self.array[rows].max(axis=0), out=high)
-        return bounds
-
     def _first_non_finite(self) -> tuple[int, int, float] | None:
         found = check.find_first(self.array, lambda rows: ~np.isfinite(rows))
         return None if found is None else (found[0], found[1], self.array[found])

@@ -96,10 +96,6 @@ class Design(ABC):
         """A few rows, as a dense array."""
 
     @abstractmethod
-    def bounds(self) -> NDArray:
-        """Two rows: what no entry of each column is below, and above. NaN spreads to them."""
-
-    @abstractmethod
     def _first_non_finite(self) -> tuple[int, int, float] | None: ...
 
     def check_finite(self) -> None:

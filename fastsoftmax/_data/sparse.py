@@ -21,9 +21,10 @@ from .structure import csr_structure
 
 
 class Sparse(Design):
-    """Always computed in float64, and never centred."""
+    """Always computed in float64."""
 
     is_sparse = True
+    _centred: "tuple[NDArray, NDArray, Sparse] | None" = None  # for which centre and which rows
 
     def __init__(self, X: Any) -> None:
         super().__init__()
@@ -39,8 +40,24 @@ class Sparse(Design):
             count * n_classes / 2, min(self.shape[0], count // max(partial_size, 1))
         )
         sizes = Sizes(*self.shape, n_classes, block_sizes.SAMPLE_BLOCK)
-        arrays = csr.Csr(matrix(self.data), matrix(self.indices), matrix(self.indptr))
-        return n_shares, sizes, arrays, np.empty((n_shares, csr.scratch_size(n_classes)))
+        return n_shares, sizes, self.arrays(), np.empty((n_shares, csr.scratch_size(n_classes)))
+
+    def arrays(self) -> csr.Csr:
+        return csr.Csr(matrix(self.data), matrix(self.indices), matrix(self.indptr))
+
+    def _about(self, centre: NDArray) -> "Sparse":
+        """A copy less `centre`, kept for the next call. Columns that have one are filled in."""
+        known = self._centred
+        if known is None or known[0] is not centre or known[1] is not self.indptr:
+            filled, n_rows = np.flatnonzero(centre), self.shape[0]
+            values = self.narrowed(centre != 0).take(slice(None)) - centre[filled]
+            rest = self.narrowed(centre == 0)
+            ends, columns = np.repeat(rest.indptr[1:], len(filled)), np.flatnonzero(centre == 0)
+            rest.data = np.insert(rest.data.astype(FLOAT64), ends, values.ravel())
+            rest.indices = np.insert(columns[rest.indices], ends, np.tile(filled, n_rows))
+            rest.indptr, rest.shape = rest.indptr + len(filled) * np.arange(n_rows + 1), self.shape
+            self._centred = known = centre, self.indptr, rest
+        return known[2].with_offset(self.offset)
 
     def accumulate(
         self,
@@ -50,6 +67,9 @@ class Sparse(Design):
         direction: Linear | None = None,
         l2: float = 0.0,
     ) -> Sums:
+        if model.centre is not None:
+            plain = model._replace(centre=None)
+            return self._about(model.centre).accumulate(task, plain, outcomes, direction, l2)
         n_shares, sizes, arrays, scratch = self._prepare(model, self.shape[1])
         models = [model, direction] if direction else [model]
         coefs = [np.ascontiguousarray(one.coef.T, FLOAT64) for one in models]
@@ -79,6 +99,8 @@ class Sparse(Design):
         return Sums(loss, by_feature.reshape(n_features, n_powers * n_classes).T, by_class[:-1])
 
     def predict(self, task: Task, model: Linear, out: NDArray) -> bool:
+        if model.centre is not None:
+            return self._about(model.centre).predict(task, model._replace(centre=None), out)
         n_shares, sizes, arrays, scratch = self._prepare(model, 0)
         coef, intercept = (
             np.ascontiguousarray(a, FLOAT64) for a in (model.coef.T, model.intercept)
@@ -108,6 +130,7 @@ class Sparse(Design):
         first, stop = self.indptr[0], self.indptr[-1]
         entries = first + np.flatnonzero(kept[self.indices[first:stop]])
         part = copy.copy(self)
+        part._centred = None
         part.shape, part.data = (self.shape[0], int(kept.sum())), self.data[entries]
         part.indices = (np.cumsum(kept) - 1).astype(self.indices.dtype)[self.indices[entries]]
         part.indptr = np.searchsorted(entries, self.indptr).astype(self.indptr.dtype)
@@ -121,16 +144,6 @@ class Sparse(Design):
         block = np.zeros((len(counts), self.shape[1]))
         np.add.at(block, (owners, self.indices[entries]), self.data[entries])
         return block
-
-    def bounds(self) -> NDArray:
-        low, high = bounds = np.zeros((2, self.shape[1]))
-        entries = slice(self.indptr[0], self.indptr[-1])
-        indices, data = self.indices[entries], self.data[entries]
-        with np.errstate(invalid="ignore"):
-            for part in check.row_chunks(len(data), 1):
-                np.minimum.at(low, indices[part], data[part].astype(FLOAT64))
-                np.maximum.at(high, indices[part], data[part].astype(FLOAT64))
-        return bounds
 
     def _first_non_finite(self) -> tuple[int, int, float] | None:
         found = check.find_first(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT64
 from .._data import sums
+from .._data.columns import typical_row
 from .._data.dense import Dense
 from .._data.design import Linear
 from .._data.samples import AnySamples, Samples, add, over_blocks
@@ -22,7 +23,6 @@ from .observations import add_each, chunks, log_likelihood
 _DEPENDENT = 1e-13  # a singular value of unit columns that their rounding errors could explain
 _FLAT = 1e-12  # likewise an eigenvalue of the information, scaled to a unit diagonal
 _INVOLVED = 1e-4  # a part in a dependency that surely gets a column named
-_CENTRING_ROWS = 256  # any typical row will do
 _CLUSTER_SCORES = 1 << 24  # numbers held at once; more clusters take more passes
 
 
@@ -73,8 +73,7 @@ def find_basis(samples: AnySamples, model: Linear, names: list[str]) -> Basis:
     n_features, size = samples.shape[1], len(names)
     centre = np.zeros(n_features)
     if size > n_features:
-        rows = sums.evenly_spaced_rows(samples, _CENTRING_ROWS)
-        centre = np.median(rows.astype(FLOAT64), axis=0)
+        centre = typical_row(samples)
     triangle = _triangle(samples, model, centre)
     # The columns' rounding errors go with their sizes as they were given, and so does the test.
     given = triangle + np.outer(triangle[:, -1], np.r_[centre, 0])

@@ -2,11 +2,12 @@
 
 import contextlib
 import inspect
+import itertools
 import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._arguments import checks as check
 from .._data.storage import Labelled, read_labelled
 from . import solvers
+from .complaints import complaint_about
 from .model import Model
-from .solvers.algebra import plus
+from .solvers import dual
 from .solvers.problem import Iterate, Problem, Verdict
 from .training_set import TrainingSet
 
@@ -64,7 +66,8 @@ def fit(
     fit_intercept : bool
         Whether to fit unpenalised intercepts.
     tol : float
-        The estimated relative gap to the optimal objective at which to stop.
+        The relative gap to the optimal objective at which to stop. A converged fit has proved
+        that it is within `10 * tol`, and `Model.gap` is the bound.
     max_iter : int
     start : Model, optional
         Where to start from. It must have the same classes and features.
@@ -74,6 +77,11 @@ def fit(
         Show a progress bar.
     dtype : {None, np.float64}
         float32, float16 and 8-bit `X` is computed in float32, unless this forces float64.
+    offset : array_like of shape (n, K), optional
+        Added to the logits, in the order of `classes`. `-inf` means that a row could not have
+        had that class.
+    penalty_factor : array_like of shape (d,), optional
+        Multiplies both penalties of each feature. 0 leaves it unpenalised.
 
     Returns
     -------
@@ -153,16 +161,16 @@ def read_fit_arguments(
     return data, settings, given["start"]
 
 
-def _extrapolate(trail: Sequence[tuple[float, NDArray]], C: float, keep_signs: bool) -> NDArray:
-    """Continue the line through the last two solutions in `log C`, by one such step at most."""
-    (before_C, before), (last_C, last) = trail[0], trail[-1]
-    if not before_C < last_C < C < math.inf:
+def _extrapolate(before: Model, last: Model, C: float) -> Model:
+    """Continue the line through two solutions in `log C`, by one such step at most."""
+    if not before.C < last.C < C < math.inf:
         return last
-    reach = min(1, math.log(C / last_C) / math.log(last_C / before_C))
-    guess = plus(last, reach, plus(last, -1, before))
-    if keep_signs:
-        guess[:-1] *= guess[:-1] * last[:-1] > 0
-    return guess
+    reach = min(1, math.log(C / last.C) / math.log(last.C / before.C))
+    coef = last.coef + reach * (last.coef - before.coef)
+    if last.l1_ratio:
+        coef *= coef * last.coef > 0
+    intercept = last.intercept + reach * (last.intercept - before.intercept)
+    return replace(last, coef=coef, intercept=intercept)
 
 
 def check_C(C: Any, name: str = "C") -> float:
@@ -200,52 +208,59 @@ class Trainer:
 
     def __init__(self, data: Labelled, settings: Settings) -> None:
         self.settings = settings
-        self.data = TrainingSet(data, settings.class_weight, settings.fit_intercept, settings.dtype)
+        self.data = TrainingSet(
+            data,
+            settings.class_weight,
+            settings.fit_intercept,
+            settings.dtype,
+            settings.penalty_factor,
+        )
 
     def path(
         self, Cs: Sequence[float], start: Model | None
     ) -> Iterator[tuple[int, Model, str | None]]:
         """Each `C`'s index, model and complaint, from the strongest penalty down."""
-        guess, trail = self.read_start(start), deque[tuple[float, NDArray]](maxlen=2)
+        guess, trail = self.read_start(start), deque[Model](maxlen=2)
         for index in sorted(range(len(Cs)), key=Cs.__getitem__):
             if trail:
-                guess = _extrapolate(trail, Cs[index], keep_signs=self.settings.l1_ratio > 0)
+                # Dual ascent from nothing is quicker than L-BFGS from a good guess.
+                is_dual = dual.suits(self.data.problem(Cs[index], self.settings.l1_ratio))
+                guess = None if is_dual else _extrapolate(trail[0], trail[-1], Cs[index])
             model, complaint = self.fit(Cs[index], guess)
-            trail.append((Cs[index], self.theta))
+            trail.append(model)
             yield index, model, complaint
 
-    def fit(self, C: float, guess: NDArray | None) -> tuple[Model, str | None]:
-        """The model and what to warn of. Its parameters are also left in `theta`."""
+    def fit(self, C: float, guess: Model | None) -> tuple[Model, str | None]:
+        """The model, and what to warn of."""
         problem, history = self.data.problem(C, self.settings.l1_ratio), list[float]()
-        start = None if guess is None else problem.at(self.data.balanced(problem, guess))
-        if start is None or not start.value <= self.data.cold_value():
-            start = problem.at(self.data.cold_start())
-        iterations = solvers.minimise(problem, start, self.settings.tol)
-        point = Iterate(start.theta, start.value)
-        del start  # so that the solver can free its gradient
+        iterate = Iterate(self._start(problem, guess), math.nan)
+        iterations = solvers.minimise(problem, iterate.theta, self.settings.tol)
         with self._progress_bar(C) as bar:
-            while True:
-                try:
-                    following = next(iterations)
-                except StopIteration as end:
-                    verdict = end.value
-                    break
-                if len(history) == self.settings.max_iter:
-                    verdict = Verdict.OUT_OF_ITERATIONS
-                    break
-                point = Iterate(following.theta, following.value)
-                history.append(point.value)
+            for iterate in itertools.islice(iterations, self.settings.max_iter):
+                history.append(iterate.value)
                 if bar is not None:
-                    bar.set_postfix_str(f"objective {point.value:.9g}", refresh=False)
+                    bar.set_postfix_str(f"objective {iterate.value:.9g}", refresh=False)
                     bar.update()
-                if self.settings.callback and self.settings.callback(
-                    self._model(problem, point, history, C)
-                ):
-                    verdict = Verdict.STOPPED
+                callback = self.settings.callback
+                if callback and callback(self._model(problem, iterate.theta, history, C)):
+                    iterate = iterate._replace(verdict=Verdict.STOPPED)
+                if iterate.verdict:
                     break
-        model = self._model(problem, point, history, C)
-        model.converged, self.theta = verdict is Verdict.CONVERGED, point.theta
-        return model, self._complaint(problem, verdict)
+        del iterations  # and all that the solver holds
+        model = self._model(problem, iterate.theta, history, C)
+        model.converged, model.gap = iterate.verdict is Verdict.CONVERGED, iterate.proof.gap
+        return model, complaint_about(self.data, problem, iterate, self.settings.tol, len(history))
+
+    def _start(self, problem: Problem, guess: Model | None) -> NDArray:
+        """The guess, unless it is worse than knowing nothing."""
+        cold = self.data.cold_start()
+        if guess is None:
+            return cold
+        warm = problem.at(
+            self.data.to_theta(problem, np.asarray(guess.coef), np.asarray(guess.intercept))
+        )
+        is_better = warm.value <= self.data.cold_value() or warm.value <= problem.at(cold).value
+        return warm.theta if is_better else cold
 
     def _progress_bar(self, C: float) -> Any:
         if not self.settings.progress:
@@ -254,7 +269,7 @@ class Trainer:
 
         return tqdm(desc=f"Fitting C={C:g}")
 
-    def read_start(self, start: Model | None) -> NDArray | None:
+    def read_start(self, start: Model | None) -> Model | None:
         if start is None:
             return None
         if not isinstance(start, Model):
@@ -268,12 +283,20 @@ class Trainer:
             start._check_columns(self.data.feature_names, self.data.samples.shape[1])
         except ValueError as error:
             raise ValueError(f"start does not match X: {error}") from None
-        return self.data.to_theta(np.asarray(start.coef), np.asarray(start.intercept))
+        names, own = self.data.class_names, start.class_names
+        if names is None or own is None or names == own:
+            return start
+        if sorted(names) != sorted(own):
+            raise ValueError(f"start has the class_names {own}, but y has the columns {names}")
+        order = [own.index(name) for name in names]
+        return replace(
+            start, coef=np.asarray(start.coef)[order], intercept=np.asarray(start.intercept)[order]
+        )
 
-    def _model(self, problem: Problem, point: Iterate, history: list[float], C: float) -> Model:
+    def _model(self, problem: Problem, theta: NDArray, history: list[float], C: float) -> Model:
         data = self.data
         return Model(
-            *data.from_theta(problem, point.theta),
+            *data.from_theta(problem, theta),
             classes=data.classes,
             feature_names=data.feature_names,
             n_iter=len(history),
@@ -282,26 +305,7 @@ class Trainer:
             l1_ratio=self.settings.l1_ratio,
             class_weight=self.settings.class_weight,
             fit_intercept=data.fit_intercept,
+            gap=math.inf,
+            penalty_factor=data.penalty_factor,
+            class_names=data.class_names,
         )
-
-    def _complaint(self, problem: Problem, verdict: Verdict) -> str | None:
-        if verdict is Verdict.SEPARABLE:
-            return (
-                "The data is separable, completely or quasi-completely, so without a penalty some "
-                "coefficients grow without bound. Pass a finite C, or drop the separating features."
-            )
-        if verdict is Verdict.OUT_OF_ITERATIONS:
-            return (
-                f"The fit did not converge in max_iter={self.settings.max_iter} iterations. "
-                "Raise max_iter, go on with start=model, or strengthen the penalty with a "
-                "smaller C."
-                + " Without a penalty, the data may be separable."
-                * (not problem.is_penalised)
-            )
-        if verdict is Verdict.STALLED:
-            remedy = "Pass dtype=np.float64" if problem.dtype == np.float32 else "Lower C"
-            return (
-                f"The fit did not converge: {problem.dtype} rounding errors stopped it before "
-                f"tol={self.settings.tol:g}. {remedy}, or raise tol."
-            )
-        return None

@@ -5,41 +5,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT64, working_dtype
-from .._data import sums
+from .._arguments.memory import check_parameters
+from .._data import columns, sums
 from .._data.labels import class_weights
-from .._data.samples import AnySamples
 from .._data.storage import Labelled
-from .solvers import is_small, limits
+from .solvers import limits, newton
 from .solvers.problem import Problem
 
-_FLOAT32_SCALE, _LARGEST_FEATURE = 1e12, 1e150
+_FLOAT32_SCALE = 1e12
+_LEAST_COPIES = 4  # of the parameters, that any solver holds
 _ABSENT_LOG_ODDS = 50  # how far a class without weight is put below the others: p < 2e-22
 
 
-def find_centre(samples: AnySamples) -> tuple[NDArray, bool]:
-    """A typical row, and whether its offset from zero would swamp the spread of some column."""
-    if samples.is_sparse:
-        return np.zeros(samples.shape[1]), False
-    rows = sums.evenly_spaced_rows(samples, limits.CENTRING_ROWS).astype(FLOAT64)
-    # A median that occurs in its column, so that a constant column becomes exactly zero.
-    centre = np.sort(rows, axis=0)[len(rows) // 2]
-    return centre, bool((np.abs(centre) > limits.LARGE_OFFSET * rows.std(axis=0)).any())
-
-
 class TrainingSet:
-    """Everything about a fit that does not depend on the penalty."""
+    """Everything about a fit that does not depend on the penalty's strength."""
 
-    def __init__(self, data: Labelled, class_weight: Any, fit_intercept: bool, dtype: Any) -> None:
-        samples, self.classes, self.feature_names, self.class_names = data
+    def __init__(
+        self, data: Labelled, class_weight: Any, fit_intercept: bool, dtype: Any, factors: Any
+    ) -> None:
+        samples, self.classes = data.samples, data.classes
+        self.feature_names, self.class_names = data.feature_names, data.class_names
+        check_parameters(len(self.classes), samples.shape[1], _LEAST_COPIES)
         self.dtype = working_dtype(samples.dtype, dtype)
-        bounds = sums.bounds(samples)
-        if not np.isfinite(bounds).all():
-            sums.check_finite(samples)
-        if (too_large := np.abs(bounds).max(axis=0) > _LARGEST_FEATURE).any():
-            raise ValueError(f"column {too_large.argmax()} of X is too large to square: rescale it")
+        self.penalty_factor = (
+            None if factors is None else self._read_factors(factors, samples.shape[1])
+        )
         totals = sums.class_totals(samples)
-        weights = class_weights(class_weight, self.classes, totals)
+        weights = class_weights(class_weight, self.classes, totals, self.class_names)
         totals = totals * weights
         self._check_two_classes(totals)
         # A class without weight has its optimal intercept at minus infinity, so it is set aside.
@@ -47,18 +41,38 @@ class TrainingSet:
         if (weights != 1).any() or not self.fitted.all():
             samples = sums.reweighted(samples, weights, self.fitted)
         self.samples, self.totals, self.fit_intercept = samples, totals[self.fitted], fit_intercept
-        self.typical_row: NDArray
-        self.typical_row, is_offset = (
-            find_centre(samples) if fit_intercept else (np.zeros(samples.shape[1]), False)
-        )
-        self.centre = self.typical_row if is_offset else None
-        self.reach = np.abs(bounds - self.typical_row).max(axis=0)
-        if is_small(samples) or self._is_beyond_float32():
+        self.columns = columns.describe(samples, float(totals.sum()))
+        self.centre = self._find_centre()
+        if newton.is_cheap(samples) or self._is_beyond_float32():
             self.dtype = FLOAT64
+
+    def _read_factors(self, factors: Any, n_features: int) -> NDArray:
+        """A series is matched to a frame's columns by name."""
+        names, labels = (
+            self.feature_names,
+            [str(label) for label in getattr(factors, "keys", list)()],
+        )
+        array = check.real_array(factors, "penalty_factor").astype(FLOAT64)
+        check.check_shape(array, (n_features,), "penalty_factor", "one for each feature")
+        check.check_non_negative(array, "penalty_factor")
+        if names is not None and labels != names and sorted(labels) == sorted(names):
+            return array[[labels.index(name) for name in names]]
+        return array
+
+    def _find_centre(self) -> NDArray | None:
+        """A typical row, if its offset would swamp the spread of some column."""
+        typical = self.columns.typical
+        is_offset = np.abs(typical) > limits.LARGE_OFFSET * self.columns.spread
+        if self.samples.is_sparse:  # centring fills a column in, so it gets no more than it needs
+            self.columns = self.columns.about_zero(~is_offset)
+        return self.columns.typical if is_offset.any() else None
 
     def _is_beyond_float32(self) -> bool:
         """Whether the squares of some feature, or the weights, would overflow or vanish in it."""
-        scales = np.r_[self.reach[self.reach > 0], self.totals.sum() / self.samples.shape[0]]
+        _, reach, spread, _ = self.columns.about_zero(not self.fit_intercept)
+        scales = np.r_[
+            reach[reach > 0], spread[spread > 0], self.totals.sum() / self.samples.shape[0]
+        ]
         return bool(scales.max() > _FLOAT32_SCALE or scales.min() < 1 / _FLOAT32_SCALE)
 
     def _check_two_classes(self, totals: NDArray) -> None:
@@ -74,23 +88,35 @@ class TrainingSet:
             raise ValueError(f"{which}, {present[0]!r}, but at least 2 classes are needed")
 
     def problem(self, C: float, l1_ratio: float) -> Problem:
-        scale = 1 / float(self.totals.sum())
+        scale, n_features = 1 / float(self.totals.sum()), self.samples.shape[1]
+        l1 = l1_ratio * scale / C
         # scikit-learn penalises the difference of two classes' rows: twice their sum of squares.
         l2 = (1 - l1_ratio) * scale / C * (2 if len(self.classes) == 2 else 1)
+        factors = np.ones(n_features) if self.penalty_factor is None else self.penalty_factor
+        factors = np.append(factors * (np.inf > C), 0.0)
+        if not factors.any():
+            l1 = l2 = 0.0
+        # A free constant column is an intercept by another name, and lets the others be centred.
+        has_intercept = self.fit_intercept or self._stand_in(factors) is not None
         return Problem(
             self.samples,
             scale,
-            l1_ratio * scale / C,
+            l1,
             l2,
-            self.fit_intercept,
+            factors,
+            has_intercept,
             self.dtype,
-            self.centre,
-            self.typical_row,
-            self.reach,
+            self.centre if has_intercept else None,
+            self.columns.about_zero(not has_intercept),
         )
 
+    def _stand_in(self, factors: NDArray) -> int | None:
+        """The column that does the intercept's work, if there is no intercept."""
+        constant = (self.columns.reach == 0) & (self.columns.typical != 0) & (factors[:-1] == 0)
+        return int(constant.argmax()) if constant.any() and not self.fit_intercept else None
+
     def cold_start(self) -> NDArray:
-        """The best parameters that ignore the features."""
+        """The best parameters that ignore the features and the offset."""
         theta = np.zeros((self.samples.shape[1] + 1, len(self.totals)))
         theta[-1] = self._cold_intercept()
         return theta
@@ -100,26 +126,30 @@ class TrainingSet:
         return log_totals - log_totals.mean()
 
     def cold_value(self) -> float:
-        """The objective at `cold_start`."""
+        """The objective at `cold_start`, if there is no offset."""
         intercept = self._cold_intercept()
         return float(np.log(np.exp(intercept).sum()) - np.average(intercept, weights=self.totals))
 
-    def to_theta(self, coef: NDArray, intercept: NDArray) -> NDArray:
+    def to_theta(self, problem: Problem, coef: NDArray, intercept: NDArray) -> NDArray:
         theta = np.ascontiguousarray(
             np.vstack([coef.T, intercept * self.fit_intercept])[:, self.fitted], float
         )
-        if self.centre is not None:
-            theta[-1] += np.einsum("j,jk->k", self.centre, theta[:-1])
-        return theta
+        if problem.centre is not None:
+            theta[-1] += np.einsum("j,jk->k", problem.centre, theta[:-1])
+            theta[:-1][problem.columns.reach == 0] = 0
+        return self._balanced(problem, theta)
 
     def from_theta(self, problem: Problem, theta: NDArray) -> tuple[NDArray, NDArray]:
         """`coef` and `intercept`, for all the classes and the features as they were given."""
-        theta = self.balanced(problem, theta)
+        theta = self._balanced(problem, theta)
         # The sparse kernels want it feature-major, and would otherwise copy it for each prediction.
         coef = np.asarray(theta[:-1].T, order="F" if self.samples.is_sparse else "C")
         intercept = theta[-1]
-        if self.centre is not None:
-            intercept = intercept - np.einsum("kj,j->k", coef, self.centre)
+        if problem.centre is not None:
+            intercept = intercept - np.einsum("kj,j->k", coef, problem.centre)
+        if (column := self._stand_in(problem.factors)) is not None:
+            coef[:, column] += (intercept - intercept.mean()) / self.columns.typical[column]
+            intercept = np.zeros(len(intercept))
         if not self.fitted.all():
             # The others' mean logit is a floor under their best one, whatever the sample.
             places = np.cumsum(self.fitted)[~self.fitted]
@@ -127,14 +157,11 @@ class TrainingSet:
             intercept = np.insert(intercept, places, intercept.mean() - _ABSENT_LOG_ODDS)
         return coef, intercept - intercept.mean()
 
-    def balanced(self, problem: Problem, theta: NDArray) -> NDArray:
+    def _balanced(self, problem: Problem, theta: NDArray) -> NDArray:
         """Of the parameters that give the same probabilities, those whose rows sum to zero.
 
         An L1 penalty prefers others, except with two classes, where it is indifferent.
         """
         if len(self.classes) == 2:
             return np.outer((theta[:, 1] - theta[:, 0]) / 2, [-1, 1]) + 0.0
-        balanced = theta.copy()
-        rows = balanced[-1:] if problem.l1 else balanced
-        rows -= rows.mean(axis=1, keepdims=True)
-        return balanced
+        return theta - (theta.mean(axis=1) * (problem.l1s == 0))[:, None]

@@ -288,12 +288,12 @@ def test_running_out_of_iterations_warns_at_the_caller(solver):
     assert fs.fit(*IRIS, max_iter=fs.fit(*IRIS).n_iter).converged
 
 
-def test_a_tolerance_beyond_float32_warns_with_the_remedy(monkeypatch):
+def test_a_tolerance_beyond_float32_is_reached_in_float64(monkeypatch):
+    X, y = DIGITS[0].astype(np.float32), DIGITS[1]
+    optimum = objective(fs.fit(X, y, C=0.01), X, y)
     monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
-    X = DIGITS[0].astype(np.float32)
-    with pytest.warns(fs.ConvergenceWarning, match="dtype=np.float64"):
-        fs.fit(X, DIGITS[1], C=0.01, tol=1e-17)
-    assert fs.fit(X, DIGITS[1], C=0.01, tol=1e-17, dtype=np.float64).converged
+    monkeypatch.setattr(limits, "RESCUE_PARAMETERS", 0)
+    assert_allclose(objective(fs.fit(X, y, C=0.01, tol=1e-17), X, y), optimum, rtol=1e-14)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -1,22 +1,15 @@
-"""Optimisers. They see an objective, never a storage format."""
+"""Optimisers. Each yields its iterates, the last of them with a verdict."""
 
-from ..._data.samples import AnySamples
-from . import lbfgs, limits, newton, screening
-from .problem import Iterations, Point, Problem
+from numpy.typing import NDArray
 
-
-def is_small(samples: AnySamples) -> bool:
-    """Whether a whole Hessian is cheap enough to form at every iteration."""
-    (n_samples, n_features), n_classes = samples.shape, samples.n_classes
-    n_params = (n_features + 1) * n_classes
-    multiply_adds = n_samples * n_classes * (n_classes - 1) / 2 * (n_features + 16) ** 2 / 2
-    affordable = (
-        n_params <= limits.NEWTON_PARAMETERS and multiply_adds <= limits.NEWTON_MULTIPLY_ADDS
-    )
-    return affordable or n_params <= limits.ALWAYS_NEWTON_PARAMETERS
+from . import dual, lbfgs, newton, screening
+from .problem import Iterations, Problem
 
 
-def minimise(problem: Problem, start: Point, tol: float) -> Iterations:
-    """Yield the point after each iteration, and return how the search ended."""
-    solver = newton if is_small(problem.samples) else screening if problem.l1 else lbfgs
-    return solver.minimise(problem, start, tol)
+def minimise(problem: Problem, theta: NDArray, tol: float) -> Iterations:
+    """Choose a solver from the problem's size, storage and penalty."""
+    if newton.is_cheap(problem.samples):
+        return newton.minimise(problem, problem.at(theta), tol)
+    if dual.suits(problem) and not theta[:-1].any():
+        return dual.minimise(problem, theta[-1].copy(), tol)
+    return (screening if problem.l1 else lbfgs).minimise(problem, problem.at(theta), tol)

@@ -5,71 +5,145 @@ from numpy.typing import NDArray
 
 from ..._kernels.linalg.lasso import descend
 from .algebra import Cholesky, damping, dot
+from .conjugate import newton_step
+from .orthant import Orthant, shift_to_least_penalty
 from .problem import Point, Problem
 
 SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
 MOST_ROUNDS = 50
 QUICK_ROUNDS = 2
+MOST_SOLVING = 5e9  # multiply-adds of factorisation for one step: the next can go on from it
 FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
 CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
+NEARLY = 0.8  # of the penalty; a coefficient with this much gradient may well join in
+LEAST_NEWCOMERS = 100  # the working set may grow by this many, or else double
+MUCH_DAMPED = 1e-3  # of the gain: if the damping costs more, it has held the step back
+LENGTHS = 0.25 ** np.arange(
+    4
+)  # of a step, that are tried with every change of sign stopped at zero
 
 
-def minimise_quadratic(
-    problem: Problem, point: Point, hessian: NDArray
-) -> tuple[NDArray, float, float]:
-    """The step, the objective's slope along it, and its predicted gain.
-
-    Coordinate descent finds which coefficients are zero, but crawls when features are correlated.
-    A linear solve on the others has the opposite strengths, so the two take turns.
-    """
-    start, gradient = point.theta.ravel(), point.gradient.ravel()
-    penalties = np.where(np.arange(start.size) < point.theta[:-1].size, problem.l1, 0.0)
-    np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
-    x, gain, features = start.copy(), 0.0, np.arange(len(point.theta) - 1)
-
-    def slope() -> NDArray:
-        return gradient + np.einsum("jk,k->j", hessian, x - start)
-
-    for rounds in range(1, MOST_ROUNDS + 1):
-        descend(hessian, penalties, x, slope(), SWEEPS)
-        shift_to_least_penalty(problem, x.reshape(point.theta.shape), features)
-        # A solve that falls short zeroes a coefficient, which a sweep might only bring back.
-        # So after the first rounds it is repeated, on ever fewer coefficients, until it arrives.
-        reached = _solve_on_support(hessian, penalties, x, slope())
-        while not reached and rounds > QUICK_ROUNDS:
-            reached = _solve_on_support(hessian, penalties, x, slope())
-        penalty_change = dot(penalties, np.abs(x) - np.abs(start))
-        last_gain, gain = gain, -dot(gradient + slope(), x - start) / 2 - penalty_change
-        is_far = rounds >= QUICK_ROUNDS and gain > FAR * point.value
-        if is_far or (reached and gain - last_gain <= CLOSE_ENOUGH * abs(gain)):
-            break
-    step = x - start
-    return step.reshape(point.theta.shape), dot(gradient, step) + penalty_change, max(gain, 0.0)
+def working_set(problem: Problem, point: Point) -> NDArray:
+    """The parameters that are not zero, and those that pull hardest against their penalty."""
+    l1s, n_classes = problem.l1s[:, None], point.theta.shape[1]
+    chosen = (point.theta != 0) | (l1s == 0)
+    chosen[-1] = problem.fit_intercept
+    pulls = ((np.abs(point.gradient) - NEARLY * l1s) / problem.sizes[:, None]).ravel()
+    keen = np.flatnonzero((pulls > 0) & ~chosen.ravel())
+    room = max(LEAST_NEWCOMERS, np.count_nonzero(chosen))
+    chosen.flat[keen[np.argsort(-pulls[keen], kind="stable")[:room]]] = True
+    # A row that is half there may gain by a shift of it all.
+    return np.flatnonzero(chosen | (2 * chosen.sum(axis=1, keepdims=True) >= n_classes))
 
 
-def shift_to_least_penalty(problem: Problem, coef: NDArray, rows: NDArray) -> None:
-    """Add to each of these rows the number that minimises its penalty.
+class Quadratic:
+    """The model of the objective about a point, in the `free` parameters `x`."""
 
-    The loss cannot tell, so neither solver has the curvature to find it. It is the median of the
-    row's entries and of the minima that the penalty would have for each count of negative ones.
-    """
-    entries, n_classes = coef[rows], coef.shape[1]
-    pulls = problem.l1 * np.arange(-n_classes, n_classes + 1, 2) / n_classes
-    if problem.l2:
-        minima = entries.mean(axis=1, keepdims=True) + pulls / problem.l2
-    else:
-        minima = np.tile(np.where(pulls == 0, 0, np.copysign(np.inf, pulls)), (len(entries), 1))
-    coef[rows] = entries - np.sort(np.hstack([entries, minima]), axis=1)[:, [n_classes]]
+    def __init__(self, problem: Problem, point: Point, free: NDArray, hessian: NDArray) -> None:
+        self.problem, self.point, self.free, self.hessian = problem, point, free, hessian
+        self.start, self.gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
+        n_classes = point.theta.shape[1]
+        rows = free // n_classes
+        self.x, self.penalties = self.start.copy(), problem.l1s[rows]
+        self.move = np.zeros(len(free))  # `x - start`, with the digits that `x` would round away
+        self.gain = self.work = 0.0
+        is_whole = (np.bincount(rows)[rows] == n_classes) & (self.penalties > 0)
+        self.whole_rows = np.flatnonzero(is_whole).reshape(-1, n_classes)
+        np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
 
+    def step(self) -> NDArray:
+        step = np.zeros(self.point.theta.shape)
+        step.flat[self.free] = self.move
+        return step
 
-def _solve_on_support(hessian: NDArray, penalties: NDArray, x: NDArray, slope: NDArray) -> bool:
-    """Move `x` toward the minimum for its signs, until one would change. True if it got there."""
-    support = np.flatnonzero((x != 0) | (penalties == 0))
-    signs = np.sign(x[support]) * (penalties[support] > 0)
-    step = -Cholesky.of(hessian[support][:, support]).solve(
-        slope[support] + penalties[support] * signs
-    )
-    room = np.divide(-x[support], step, out=np.full(len(step), np.inf), where=step * signs < 0)
-    length = room.min(initial=1.0)
-    x[support] = np.where(room <= length, 0.0, x[support] + length * step)
-    return bool(length == 1)
+    def first_slope(self) -> float:
+        """The objective's, along the step."""
+        signs = np.sign(self.start)
+        growth = np.where(
+            self.x * signs > 0, signs * self.move, np.abs(self.x) - np.abs(self.start)
+        )
+        return dot(self.gradient, self.move) + dot(self.penalties, growth)
+
+    def _slope(self) -> NDArray:
+        return self.gradient + np.einsum("jk,k->j", self.hessian, self.move)
+
+    def minimise(self) -> None:
+        """Coordinate descent finds which coefficients are zero, but crawls when features are
+        correlated. A linear solve on the others has the opposite strengths, so the two take turns.
+        """
+        x, slope = self.x, self.gradient.copy()
+        for rounds in range(1, MOST_ROUNDS + 1):
+            descend(self.hessian, self.penalties, x, slope, SWEEPS)
+            x[self.whole_rows] = shift_to_least_penalty(self.problem, x[self.whole_rows])
+            self.move = x - self.start
+            # A solve that falls short zeroes a coefficient, which a sweep might only bring back.
+            # So after the first rounds it is repeated, on ever fewer of them, until it arrives.
+            arrived = self._solve_on_support()
+            while not arrived and rounds > QUICK_ROUNDS and self.work < MOST_SOLVING:
+                arrived = self._solve_on_support()
+            slope, last_gain = self._slope(), self.gain
+            self.gain = max(dot(self.gradient - slope, self.move) / 2 - self.first_slope(), 0)
+            is_far = self.gain > FAR * self.point.value or self.work >= MOST_SOLVING
+            has_settled = arrived and self.gain - last_gain <= CLOSE_ENOUGH * self.gain
+            if has_settled or (is_far and rounds >= QUICK_ROUNDS):
+                break
+
+    def _support(self) -> tuple[NDArray, NDArray, Cholesky]:
+        moving = (self.x != 0) | (self.penalties == 0)
+        if not self.problem.l2:
+            # A row without zeros has as many of each sign, so shifting it does nothing: hold one.
+            full = self.whole_rows[moving[self.whole_rows].all(axis=1)]
+            heaviest = np.diagonal(self.hessian)[full].argmax(axis=1)
+            moving[full[np.arange(len(full)), heaviest]] = False
+        support = np.flatnonzero(moving)
+        signs = np.sign(self.x[support]) * (self.penalties[support] > 0)
+        self.work += len(support) ** 3 / 6
+        return support, signs, Cholesky.of(self.hessian[support][:, support])
+
+    def _solve_on_support(self) -> bool:
+        """Move toward the minimum for the present signs. True if it got there."""
+        support, signs, factor = self._support()
+        slope = self._slope()[support] + self.penalties[support] * signs
+        return self._go(support, signs, slope, -factor.solve(slope))[0]
+
+    def _go(
+        self, support: NDArray, signs: NDArray, slope: NDArray, step: NDArray
+    ) -> tuple[bool, float]:
+        """Along a Newton `step`: to the first change of sign, or further with each stopped at zero.
+
+        Returns whether it went all the way with none, and its gain.
+        """
+        x, whole_gain = self.x[support], -dot(slope, step) / 2
+        room = np.divide(-x, step, out=np.full(len(step), np.inf), where=step * signs < 0)
+        length = first = float(room.min(initial=1.0))
+        gain = whole_gain * first * (2 - first)
+        for trial in LENGTHS[first < LENGTHS]:
+            stopped = np.flatnonzero(room < trial)
+            back, among = -(x + trial * step)[stopped], np.ix_(support[stopped], support[stopped])
+            cost = (1 - trial) * slope[stopped] + np.einsum(
+                "jk,k->j", self.hessian[among], back
+            ) / 2
+            if (found := whole_gain * trial * (2 - trial) - dot(cost, back)) > gain:
+                length, gain = trial, found
+        self.x[support] = np.where(room <= length, 0.0, x + length * step)
+        self.move[support] += length * step
+        self.move = np.where(self.x == 0, -self.start, self.move)
+        return first == 1, gain
+
+    def is_doubtful(self, small: float) -> bool:
+        """Whether the step will be asked for a proof, or went where the matrix has few digits."""
+        damped = damping(self.hessian.dtype) * dot(np.diagonal(self.hessian).copy(), self.move**2)
+        return self.gain <= small or damped > MUCH_DAMPED * self.gain
+
+    def refine(self, small: float) -> NDArray:
+        """Correct the step on its support by Hessian products.
+
+        Returns the step that ignores changes of sign, which makes the better proof.
+        """
+        problem, point, step = self.problem, self.point, self.step()
+        support, signs, factor = self._support()
+        gradient = point.gradient + problem.hessp(point.theta, step)
+        region = Orthant(problem, point._replace(gradient=gradient), self.free[support], signs)
+        correction = newton_step(problem, point, region, factor.solve, small).move
+        self.gain += self._go(support, signs, region.slope, correction)[1]
+        return step + region.scatter(correction)

@@ -1,186 +1,190 @@
-"""Preconditioned L-BFGS, for problems too large for a Hessian. With an L1 penalty it is OWL-QN."""
+"""Preconditioned L-BFGS, for problems too large for a Hessian. With an L1 penalty it is OWL-QN.
+
+Once its steps seem to have finished, it goes on until the gradient alone proves the gap. If that
+is slow in coming, a Newton step by conjugate gradients either proves it or shows what was missed.
+"""
 
 import functools
 import itertools
 import math
-from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import limits, orthant, preconditioner
-from .algebra import dot, plus, update
+from ..._data.sums import hessian_work
+from . import limits, newton, orthant
+from .algebra import dot
+from .certificate import corrects_intercepts, expected_charge, prove
+from .conjugate import Step, newton_step
+from .curvature import Curvature
+from .hessian import with_exact_core
 from .line_search import noise, search
-from .newton import conjugate_gradients
-from .preconditioner import Inverse
-from .problem import Iterations, Point, Problem, Verdict
-from .stopping import Judge, has_separated
+from .preconditioner import Diagonal
+from .problem import Iterate, Iterations, Point, Problem, Proof, Verdict
+from .stopping import PROMISE, Judge, attainable, is_promise_kept, separated
 
-FIRST_INTERVAL, LONGEST_INTERVAL = 3, 25  # iterations between chances to rebuild the preconditioner
-SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
-FULL_CAUTION_GAP = 900  # in units of one sample's loss
-WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
 SETTLING_WINDOW = 2  # iterations at least, over which the objective must have stopped falling
-QUICK_FIT, UNPENALISED_TRUST = 40, 1e-6
-ITERATIONS_PER_PROBE = 10  # a slow fit has a poor preconditioner, so its check looks further
-SLOW_FIT = 100  # iterations; such a fit is still slowing down, so more is left than it seems
 NOISE_WINDOW = 30  # iterations without any sign of progress, after which there will be none
-
-
-class Pair(NamedTuple):
-    """A step, and the change that it made in the gradient."""
-
-    step: NDArray
-    change: NDArray
-    curvature: float  # their inner product
-
-
-def apply_inverse(
-    pairs: list[Pair], precondition: Inverse, scale: float, vector: NDArray
-) -> NDArray:
-    """The two-loop recursion, with each update fused to the inner product that follows it."""
-    if not pairs:
-        return precondition(vector)
-    work, product, weights = np.empty(vector.shape), dot(vector, pairs[-1].step), []
-    for pair, following in zip(pairs[::-1], [*pairs[-2::-1], pairs[0]], strict=True):
-        weights.append(product / pair.curvature)
-        product, vector = update(vector, -weights[-1], pair.change, following.step, work), work
-    work = precondition(work)
-    work *= scale
-    product = dot(work, pairs[0].change)
-    for pair, following in zip(pairs, [*pairs[1:], pairs[-1]], strict=True):
-        product = update(
-            work, weights.pop() - product / pair.curvature, pair.step, following.change, work
-        )
-    return work
-
-
-class Curvature:
-    """What is known of the Hessian: a preconditioner, rebuilt at times, and the latest pairs."""
-
-    def __init__(self, problem: Problem, point: Point) -> None:
-        memory = limits.LBFGS_MEMORY_BYTES // (2 * point.theta.nbytes)
-        self.pairs: deque[Pair] = deque(
-            maxlen=min(max(memory, limits.LBFGS_LEAST_MEMORY), limits.LBFGS_MEMORY)
-        )
-        self.problem = problem
-        is_warm = point.theta[:-1].any()
-        self._build(point, self._ridge(gap=point.value * (WARM_GAP if is_warm else 1)))
-        self.due = self._interval(0)
-
-    def _ridge(self, gap: float) -> NDArray:
-        """The penalty's curvature, or more while the optimum is far.
-
-        A rare feature's few samples may all be saturated, so that it seems free to move without
-        limit. At full caution it has the curvature of one undecided sample at its largest value.
-        """
-        n_samples = self.problem.samples.shape[0]
-        caution = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_CAUTION_GAP))
-        return np.maximum(self.problem.l2, caution / n_samples * self.problem.reach**2)
-
-    def _build(self, point: Point, ridge: NDArray) -> None:
-        vars(self).pop("preconditioner", None)  # so that two are never in memory at once
-        self.preconditioner = preconditioner.build(self.problem, point.theta, ridge)
-        self.ridge, self.value = ridge, point.value
-
-    def _interval(self, iteration: int) -> float:
-        usual = min(max(2 * iteration, FIRST_INTERVAL), LONGEST_INTERVAL)
-        return max(usual, self.preconditioner.cost / 4)
-
-    def refresh(self, point: Point, iteration: int, gap: float, now: bool = False) -> None:
-        if now or iteration >= self.due:
-            ridge = self._ridge(gap)
-            moved = not now and self.value - point.value > SETTLED * point.value
-            if moved or (self.ridge > (4 if now else 1.5) * ridge).any():
-                self._build(point, ridge)
-            self.due = iteration + self._interval(iteration)
-
-    def remember(self, before: Point, after: Point) -> None:
-        step = plus(after.theta, -1, before.theta)
-        change = plus(after.gradient, -1, before.gradient)
-        self.pairs.append(Pair(step, change, dot(step, change)))
-
-    def inverse(self, region: orthant.WholeSpace) -> Inverse:
-        pairs, precondition = list(self.pairs), region.restrict(self.preconditioner)
-        if self.problem.l1:
-            gathered = ((region.gather(pair.step), region.gather(pair.change)) for pair in pairs)
-            pairs = [Pair(step, change, dot(step, change)) for step, change in gathered]
-        pairs = [pair for pair in pairs if pair.curvature > 0]
-        size = dot(pairs[-1].change, precondition(pairs[-1].change)) if pairs else 0
-        return functools.partial(
-            apply_inverse, pairs, precondition, pairs[-1].curvature / size if size > 0 else 1
-        )
+CHARGE_WINDOW = 8  # iterations in which the gradient's charge must halve, to be worth waiting for
+MOST_WAITING = 100  # iterations; conjugate gradients are surer, and do not use up `max_iter`
+FIRST_PRODUCTS = 100  # of the first check; later ones pay for a better preconditioner
+MOST_UNBLOCKINGS = 4  # Newton steps in one check, each on fewer coefficients
+CHECK_INTERVAL = 200  # iterations at most, since steps that crawl never seem to have finished
+MOST_PRODUCTS = 3000  # of all the checks together, which `max_iter` would let run for days
+MARGIN = 0.8  # of the promised gap: the rest is for rounding and for the intercepts
+PASS_OVERHEAD = 5e6  # in multiply-adds: the Python of an iteration
 
 
 class Progress:
-    """The objective at each iteration, and the gain that was predicted there."""
+    """The objective at each iteration, the gain that was predicted there, and the late charges."""
 
-    def __init__(self, problem: Problem, point: Point) -> None:
-        self.values, self.gains, self.noise = [point.value], [point.value], noise(problem)
+    def __init__(self, point: Point) -> None:
+        self.values, self.gains = [point.value], [point.value]
+        self.charges: list[float] = []
+        self.passes = 0
+
+    def record(self, point: Point, gain: float, passes: int) -> None:
+        self.values.append(point.value)
+        self.gains.append(gain)
+        self.passes += passes
 
     def has_settled(self, small: float) -> bool:
         """Whether the latest tenth of the iterations, a guide to what is left, gained little."""
         recent = self.values[-1 - max(SETTLING_WINDOW, len(self.values) // 10) :]
-        allowance = 2 if len(self.values) < SLOW_FIT else 0.5
-        return recent[0] - recent[-1] <= allowance * small
+        return self.gains[-1] <= small and recent[0] - recent[-1] <= 2 * small
 
-    def trust(self) -> float:
-        """How far the curvature can be believed: the iterations grow as the root of its error."""
-        return min(1, (QUICK_FIT / len(self.values)) ** 2)
+    def is_charge_falling(self) -> bool:
+        earlier, recent = self.charges[:-CHARGE_WINDOW], self.charges[-CHARGE_WINDOW:]
+        is_falling = min(recent, default=0) <= min(earlier, default=math.inf) / 2
+        return is_falling and len(self.charges) < MOST_WAITING
 
-    def is_lost_in_noise(self) -> bool:
+    def is_lost_in(self, noise: float) -> bool:
         if len(self.values) <= NOISE_WINDOW:
             return False
-        flat = self.values[-NOISE_WINDOW] - self.values[-1] <= self.noise * self.values[-1]
+        flat = self.values[-NOISE_WINDOW] - self.values[-1] <= noise
         return flat and min(self.gains[-NOISE_WINDOW:]) >= min(self.gains[:-NOISE_WINDOW])
 
 
-def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
-    """Take L-BFGS steps, and a Newton step for the judge whenever they seem to have finished."""
-    curvature, progress = Curvature(problem, point), Progress(problem, point)
-    judge = Judge(problem, tol, polish=tol)
-    for iteration in itertools.count():
-        curvature.refresh(point, iteration, progress.gains[-1])
-        region, small = orthant.around(problem, point), tol * point.value
-        step = curvature.inverse(region)(-region.slope)
-        gain, lost = -dot(region.slope, step) / 2, progress.is_lost_in_noise()
-        finished = lost or (gain <= small and progress.has_settled(small))
-        reached = None if finished else _advance(problem, point, region, step, gain)
-        if is_check := reached is None:
-            # Without a penalty the check must resolve the flattest directions, which may run away.
-            curvature.refresh(point, iteration, gain * problem.is_penalised, now=True)
-            matters = small * (progress.trust() if problem.is_penalised else UNPENALISED_TRUST)
-            step, gain = _newton_step(
-                problem,
-                region,
-                curvature.inverse(region),
-                matters,
-                iteration // ITERATIONS_PER_PROBE,
-            )
-            reached = _advance(problem, point, region, step, gain)
+class Descent:
+    def __init__(self, problem: Problem, point: Point, tol: float) -> None:
+        self.problem, self.point, self.tol = problem, point, tol
+        self.curvature, self.progress = Curvature(problem, point), Progress(point)
+        self.judge = Judge(tol, polish=tol)
+        # Without a penalty the gradient proves nothing, and only a Newton step shows separation.
+        self.trusts_gradient = not problem.may_separate and (
+            corrects_intercepts(problem) or not problem.fit_intercept
+        )
+        self.products = 0
+
+    @property
+    def small(self) -> float:
+        return attainable(self.tol) * self.point.value
+
+    def _advance(self, region: orthant.WholeSpace, step: NDArray, gain: float) -> Point | None:
+        path = functools.partial(region.advance, step=step)
+        longest = newton.LONGEST_FREE_STEP if self.problem.may_separate else math.inf
+        return search(self.problem, self.point, path, -2 * gain, longest=longest)
+
+    def _move_to(self, reached: Point | None, gain: float, passes: int) -> None:
         if reached is not None:
-            curvature.remember(point, reached)
-        yield (point := reached or point)
-        progress.values.append(point.value)
-        progress.gains.append(gain)
-        if has_separated(problem, point):
+            self.curvature.remember(self.point, reached)
+            self.point = reached
+        self.progress.record(self.point, gain, passes)
+
+    def use_float64(self) -> None:
+        if (exact := self.problem.in_float64()) is not self.problem:
+            self.problem = self.curvature.problem = exact
+            self.point = exact.at(self.point.theta)
+
+    def _proof_by_gradient(self, region: orthant.WholeSpace) -> Proof:
+        progress = self.progress
+        is_warm = len(progress.values) == 1 and self.point.theta[:-1].any()
+        if not (self.trusts_gradient and (is_warm or progress.gains[-1] <= self.small)):
+            return Proof()
+        slope = region.scatter(region.slope)
+        charge = expected_charge(self.problem, self.point, slope)
+        if charge > (self.small if is_warm else MARGIN * PROMISE * self.small):
+            progress.charges += [] if is_warm else [charge]
+            return Proof()
+        self.use_float64()
+        proof = prove(self.problem, self.point, None, attainable(self.tol))
+        self.trusts_gradient = proof.gap <= 2 * PROMISE * self.tol
+        return proof
+
+    def _needs_check(self) -> bool:
+        if len(self.progress.values) % CHECK_INTERVAL == 0 or self.progress.is_lost_in(
+            noise(self.problem, self.point)
+        ):
+            return True
+        is_waiting = self.trusts_gradient and self.progress.is_charge_falling()
+        return self.progress.has_settled(self.small) and not is_waiting
+
+    def iterate(self, iteration: int) -> Iterate:
+        self.curvature.refresh(self.point, iteration, self.progress.gains[-1])
+        region = orthant.around(self.problem, self.point)
+        if is_promise_kept(proof := self._proof_by_gradient(region), self.tol):
+            return Iterate(self.point.theta, self.point.value, Verdict.CONVERGED, proof)
+        if not self._needs_check():
+            step = self.curvature.inverse(region)(-region.slope)
+            gain = -dot(region.slope, step) / 2
+            if reached := self._advance(region, step, gain):
+                self._move_to(reached, gain, 1)
+                return separated(self.problem, reached) or Iterate(reached.theta, reached.value)
+        return self._check(iteration)
+
+    def _newton_step(self, region: orthant.WholeSpace) -> Step:
+        problem, point, inverse = self.problem, self.point, self.curvature.inverse(region)
+        if not self.products:
+            return newton_step(problem, point, region, inverse, self.small, FIRST_PRODUCTS)
+        if isinstance(self.curvature.preconditioner, Diagonal):
+            inverse = with_exact_core(problem, point, region, inverse)
+        return newton_step(problem, point, region, inverse, self.small)
+
+    def _check(self, iteration: int) -> Iterate:
+        self.use_float64()
+        problem, point = self.problem, self.point
+        self.curvature.refresh(point, iteration, 0, now=True, afresh=self.products > 0)
+        region, products = orthant.around(problem, point), 0
+        for _ in range(MOST_UNBLOCKINGS):
+            step, gain, count = self._newton_step(solved := region)
+            products, region = products + count, solved.unblocked(step)
+            if region is solved:
+                break
+        reached = self._advance(solved, step, gain)
+        self._move_to(reached, gain, 2 * products + 1)
+        self.products, self.trusts_gradient = self.products + max(products, 1), False
+        ruling = self.judge.rule(problem, point, solved.scatter(step), gain, reached)
+        is_spent = not ruling.verdict and self.products > MOST_PRODUCTS
+        return ruling._replace(verdict=Verdict.STALLED) if is_spent else ruling
+
+    def is_due_for_newton(self, stalled: bool) -> bool:
+        """Whether a Hessian fits in memory, and this has already cost as much as a few would."""
+        problem, theta = self.problem, self.point.theta
+        n_params = theta.size
+        if problem.l1:
+            n_params = min(2 * np.count_nonzero(theta) + theta.shape[1], n_params)
+        if n_params > limits.RESCUE_PARAMETERS:
+            return False
+        work = hessian_work(problem.samples, n_params) + n_params**3 / 6
+        per_pass = 4 * problem.samples.shape[0] * theta.size + PASS_OVERHEAD
+        is_weary = stalled or self.progress.passes >= limits.RESCUE_PASSES
+        is_quick = work <= limits.RESCUE_MULTIPLY_ADDS
+        has_paid = self.progress.passes * per_pass >= limits.RESCUE_STEPS * work
+        return (is_weary and is_quick) or (has_paid and not problem.samples.is_sparse)
+
+
+def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
+    """Newton's method takes over if this is slow or stalls, where it can."""
+    descent = Descent(problem, point, tol)
+    del point  # so that its gradient can be freed
+    for iteration in itertools.count():
+        iterate = descent.iterate(iteration)
+        stalled = iterate.verdict is Verdict.STALLED
+        if (stalled or not iterate.verdict) and descent.is_due_for_newton(stalled):
             break
-        if is_check and (verdict := judge.verdict(point, step, gain, stuck=lost or not reached)):
-            return verdict
-    return Verdict.SEPARABLE
-
-
-def _advance(
-    problem: Problem, point: Point, region: orthant.WholeSpace, step: NDArray, gain: float
-) -> Point | None:
-    return search(problem, point, functools.partial(region.advance, step=step), slope=-2 * gain)
-
-
-def _newton_step(
-    problem: Problem, region: orthant.WholeSpace, inverse: Inverse, small: float, least_steps: int
-) -> tuple[NDArray, float]:
-    def multiply(v: NDArray) -> NDArray:
-        return region.gather(problem.hessp(region.theta, region.scatter(v)))
-
-    return conjugate_gradients(multiply, inverse, region.slope, small, least_steps)
+        yield iterate
+    yield iterate._replace(verdict=None)
+    descent.use_float64()
+    problem, point = descent.problem, descent.point
+    del descent
+    yield from newton.minimise(problem, point, tol)

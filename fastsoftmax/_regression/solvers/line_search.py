@@ -1,5 +1,6 @@
 """How far to go along a descent direction."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,35 +9,54 @@ from numpy.typing import NDArray
 from .algebra import dot, plus
 from .problem import Point, Problem
 
-SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
-MOST_TRIALS = 30
+# A step is judged by its decrease, as a share of what the first slope promises. At the bottom of a
+# parabola that is a half, and after a Newton step down an exponential it is `1 - 1 / e`.
+SUFFICIENT, STILL_FALLING, STILL_STRAIGHT = 1e-4, 0.6, 0.9
+MOST_RETREATS = 40
+MOST_ADVANCES = 60  # enough halvings to find the wall that a far-out, saturated row makes
 NOISE = 16  # the objective's rounding error, in units of eps times its value
-STILL_STEEP = 0.25  # of the first slope; a full Newton step down an exponential leaves 1 / e
+NOISIEST = 1e-5  # of the objective; a larger change is believed
 
 
-def noise(problem: Problem) -> float:
-    """The relative rounding error of the objective."""
-    return NOISE * float(np.finfo(problem.dtype).eps)
+def noise(problem: Problem, point: Point) -> float:
+    """The rounding error of the objective, which grows with the terms that cancel in a logit."""
+    terms = np.sqrt(np.einsum("jk,jk->j", point.theta, point.theta)) * problem.sizes
+    return float(np.finfo(problem.dtype).eps) * (NOISE + float(terms.max())) * point.value
 
 
 def search(
-    problem: Problem, start: Point, path: Callable[[float], NDArray], slope: float
+    problem: Problem,
+    start: Point,
+    path: Callable[[float], NDArray],
+    slope: float,
+    too_short: float = STILL_STRAIGHT,
+    longest: float = math.inf,
 ) -> Point | None:
-    """Backtrack along `path(length)` from length 1. None means that no step helps."""
-    length = 1.0
-    if not slope < 0:
-        return None
-    for _ in range(MOST_TRIALS):
+    """A point of `path(length)`, by Goldstein's conditions. None means that no step helps.
+
+    A step is lengthened while its share of the promised decrease is above `too_short`.
+    """
+    best, best_change, short, long, length = None, 0.0, 0.0, math.inf, 1.0
+    for trials in range(MOST_RETREATS + MOST_ADVANCES if slope < 0 else 0):
         trial = problem.at(path(length))
         change = trial.value - start.value
-        if abs(change) <= noise(problem) * start.value:
+        if abs(change) <= NOISIEST * start.value and abs(change) <= noise(problem, start):
             change = _change_by_gradient(problem, start, trial)
-        if change <= SUFFICIENT_DECREASE * length * slope:
-            return trial
-        # The minimum of the parabola through what is known, within reason. NaN takes the least.
-        shrink = slope * length / (2 * (slope * length - change))
-        length *= min(0.5, max(0.1, shrink))
-    return None
+        if change <= SUFFICIENT * length * slope and change < best_change:
+            best, best_change, short = trial, change, length
+        else:
+            long = length
+        if best is None:
+            if trials == MOST_RETREATS:
+                break
+            # The minimum of the parabola through what is known, within reason. NaN takes the least.
+            length *= min(0.5, max(0.1, slope * length / (2 * (slope * length - change))))
+            continue
+        enough = too_short if long == math.inf else STILL_STRAIGHT
+        if best_change >= enough * short * slope or short >= longest:
+            break
+        length = min(2 * short, (short + long) / 2)
+    return best
 
 
 def _change_by_gradient(problem: Problem, start: Point, end: Point) -> float:
@@ -44,14 +64,5 @@ def _change_by_gradient(problem: Problem, start: Point, end: Point) -> float:
     step = plus(end.theta, -1, start.theta)
     change = (dot(start.gradient, step) + dot(end.gradient, step)) / 2
     if problem.l1:
-        change += problem.l1 * float((np.abs(end.theta[:-1]) - np.abs(start.theta[:-1])).sum())
+        change += float(np.einsum("j,jk->", problem.l1s, np.abs(end.theta) - np.abs(start.theta)))
     return change
-
-
-def search_far(problem: Problem, start: Point, step: NDArray, slope: float) -> Point | None:
-    """`search` along `step`, and twice as far if that is better: for steps dear to find."""
-    best = search(problem, start, lambda length: plus(start.theta, length, step), slope)
-    if best is not None and not problem.l1 and dot(best.gradient, step) < STILL_STEEP * slope:
-        further = problem.at(plus(start.theta, 2, step))
-        return further if further.value < best.value else best
-    return best

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import plus
-from .lasso import shift_to_least_penalty
 from .preconditioner import Blocks, Diagonal, Inverse
 from .problem import Point, Problem
 
@@ -29,20 +28,26 @@ class WholeSpace:
     def advance(self, length: float, step: NDArray) -> NDArray:
         return plus(self.theta, length, step)
 
+    def unblocked(self, step: NDArray) -> "WholeSpace":
+        """Without the parameters that `step` would take out of the region at once."""
+        return self
+
 
 class Orthant(WholeSpace):
-    """The intercepts, the non-zero coefficients, and the zeros whose gradient beats the penalty."""
+    """`free` holds positions in `theta.ravel()`. Their `signs` are 0 where there is no penalty."""
 
-    def __init__(self, problem: Problem, point: Point) -> None:
-        self.problem, l1 = problem, problem.l1
-        movable = (point.theta != 0) | (point.gradient > l1) | (point.gradient < -l1)
-        movable[-1] = problem.fit_intercept
-        self.theta, self.free = point.theta, np.flatnonzero(movable)
-        theta, gradient = self.gather(point.theta), self.gather(point.gradient)
-        self.signs = np.sign(np.where(theta == 0, -gradient, theta)) * (
-            self.free < point.theta[:-1].size
+    def __init__(self, problem: Problem, point: Point, free: NDArray, signs: NDArray) -> None:
+        self.problem, self.theta, self.free, self.signs = problem, point.theta, free, signs
+        self.rows = free // point.theta.shape[1]
+        self.point, self.slope = point, self.gather(point.gradient) + problem.l1s[self.rows] * signs
+
+    def unblocked(self, step: NDArray) -> WholeSpace:
+        kept = (self.gather(self.theta) != 0) | (step * self.signs >= 0)
+        return (
+            self
+            if kept.all()
+            else Orthant(self.problem, self.point, self.free[kept], self.signs[kept])
         )
-        self.slope = gradient + l1 * self.signs
 
     def gather(self, full: NDArray) -> NDArray:
         return full.ravel()[self.free]
@@ -61,10 +66,33 @@ class Orthant(WholeSpace):
         moved = self.gather(self.theta) + length * step
         theta = self.scatter(np.where(moved * self.signs < 0, 0.0, moved))
         # A row that is mostly zeros has nothing to gain from a shift.
-        counts = np.bincount(self.free // theta.shape[1], minlength=len(theta))[:-1]
-        shift_to_least_penalty(self.problem, theta, np.flatnonzero(2 * counts > theta.shape[1]))
+        crowded = np.flatnonzero(2 * np.bincount(self.rows[self.signs != 0]) > theta.shape[1])
+        theta[crowded] = shift_to_least_penalty(self.problem, theta[crowded])
         return theta
 
 
 def around(problem: Problem, point: Point) -> WholeSpace:
-    return Orthant(problem, point) if problem.l1 else WholeSpace(point)
+    """With L1: the parameters that are not zero, or whose gradient beats their penalty."""
+    if not problem.l1:
+        return WholeSpace(point)
+    movable = (point.theta != 0) | (np.abs(point.gradient) > problem.l1s[:, None])
+    movable[-1] = problem.fit_intercept
+    free = np.flatnonzero(movable)
+    theta, gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
+    signs = np.sign(np.where(theta == 0, -gradient, theta))
+    return Orthant(problem, point, free, signs * (problem.l1s[free // movable.shape[1]] > 0))
+
+
+def shift_to_least_penalty(problem: Problem, rows: NDArray) -> NDArray:
+    """Add to each of these penalised rows of `theta` the number that minimises its penalty.
+
+    The loss cannot tell, so no solver has the curvature to find it. It is the median of the
+    row's entries and of the minima that the penalty would have for each count of negative ones.
+    """
+    n_classes = rows.shape[1]
+    pulls = problem.l1 * np.arange(-n_classes, n_classes + 1, 2) / n_classes
+    if problem.l2:
+        minima = rows.mean(axis=1, keepdims=True) + pulls / problem.l2
+    else:
+        minima = np.tile(np.where(pulls == 0, 0, np.copysign(np.inf, pulls)), (len(rows), 1))
+    return rows - np.sort(np.hstack([rows, minima]), axis=1)[:, [n_classes]]

@@ -22,6 +22,7 @@ from .problem import Problem
 
 Inverse = Callable[[NDArray], NDArray]
 LOOSE_GROUP = 0.2  # a group earns a block if less than this share of its confusion is with others
+MISSED = 30  # times a block's diagonal: more than the luck of the draw, or a group, explains
 _NO_CURVATURE = 1e-200  # far enough from underflow that its inverse can be multiplied
 
 
@@ -96,22 +97,34 @@ class Blocks:
             confusion = problem.confusion(theta)
             self.groups = groups = _find_groups(confusion)
             masses = np.einsum("gk,km,gm->g", groups, confusion, 1 - groups)
-            members = groups.sum(axis=1)
-            shares = members * (n_classes - members) / (n_classes - 1)  # of a lone class's penalty
+            counts = groups.sum(axis=1)
+            shares = counts * (n_classes - counts) / (n_classes - 1)  # of a lone class's penalty
 
         draw = problem.draw(theta, self.groups, _rows_wanted(size) * _inverse(masses))
         # Any point among the rows will do as the origin: the column of ones makes up the rest.
-        self.origin = problem.typical_row - (0 if problem.centre is None else problem.centre)
+        typical = problem.columns.typical
+        self.origin = typical - (0 if problem.centre is None else problem.centre)
         grams = aligned_zeros((len(masses), size, size), problem.dtype)
         weights = draw.weights / n_classes if pooled else draw.weights
-        add_weighted_grams(
-            draw._replace(weights=weights), np.tile(problem.typical_row, (len(grams), 1)), grams
-        )
+        add_weighted_grams(draw._replace(weights=weights), np.tile(typical, (len(grams), 1)), grams)
         diagonals = np.einsum("mjj->mj", grams[:, :, :size])
-        diagonals[:, :-1] += np.maximum(ridge, problem.l2 * shares[:, None])
+        diagonals[:, :-1] += np.maximum(ridge, problem.l2s[:-1] * shares[:, None])
+        is_wild = problem.columns.reach > limits.WILD_CELL * problem.sizes[:-1]
+        if is_wild.any() or problem.may_separate:
+            self._add_what_was_missed(problem, theta, diagonals[:, :-1])
         diagonals[:, -1] *= problem.fit_intercept
         self.factors = Cholesky(grams, size)
         self.cost = _blocks_cost(problem, pooled=not _affords_class_blocks(problem))
+
+    def _add_what_was_missed(self, problem: Problem, theta: NDArray, diagonals: NDArray) -> None:
+        """Rows too saturated to be drawn may yet have nearly all of a feature's curvature."""
+        masses, first, second = problem.curvature_moments(theta)
+        exact = second.T - self.origin * (2 * first.T - self.origin * masses[:, None])
+        if self.groups is None:
+            exact = exact.mean(axis=0, keepdims=True)
+        else:
+            exact = np.array([exact[group > 0].max(axis=0) for group in self.groups])
+        np.copyto(diagonals, exact, "same_kind", where=exact > MISSED * diagonals)
 
     def __call__(self, gradient: NDArray) -> NDArray:
         rows = gradient.T.copy()

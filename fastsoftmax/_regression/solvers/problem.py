@@ -4,15 +4,19 @@ Parameters are a `(d + 1, K)` array, `theta`: one row for each feature, then the
 """
 
 import enum
-from collections.abc import Generator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._arguments.dtypes import FLOAT64
 from ..._data import sums as over
-from ..._data.design import Linear, Sums
+from ..._data.columns import Columns
+from ..._data.design import Linear
 from ..._data.samples import AnySamples, Samples
 from ..._data.sparse import Sparse
 from ..._data.sums import Draw
@@ -25,13 +29,6 @@ class Point(NamedTuple):
     gradient: NDArray  # of all but the L1 penalty
 
 
-class Iterate(NamedTuple):
-    """As much of a point as a solver must report."""
-
-    theta: NDArray
-    value: float
-
-
 class Verdict(enum.Enum):
     CONVERGED = enum.auto()
     STALLED = enum.auto()  # rounding errors hide any further progress
@@ -40,68 +37,135 @@ class Verdict(enum.Enum):
     STOPPED = enum.auto()  # by the callback
 
 
-Iterations: TypeAlias = Generator[Iterate | Point, None, Verdict]
+class Proof(NamedTuple):
+    gap: float = math.inf  # a bound on the relative distance from the optimal objective
+    divergence: float = math.inf  # of the dual probabilities that show it, from the model's
+
+
+class Iterate(NamedTuple):
+    """What a solver reports. `theta` may change once the solver goes on."""
+
+    theta: NDArray
+    value: float
+    verdict: Verdict | None = None
+    proof: Proof = Proof()
+    runaway: NDArray | None = None  # the direction that separates the classes
+
+
+Iterations: TypeAlias = Iterator[Iterate]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`scale * loss + l1 * |coef|_1 + l2 / 2 * |coef|^2`, on features measured from `centre`."""
+    """`scale * loss + sum_j factors_j * (l1 * |theta_j|_1 + l2 / 2 * |theta_j|^2)`.
+
+    The features are measured from `centre`.
+    """
 
     samples: AnySamples
     scale: float
     l1: float
     l2: float
+    factors: NDArray  # for each row of `theta`: the intercepts' is 0
     fit_intercept: bool
     dtype: np.dtype
     centre: NDArray | None
-    typical_row: NDArray  # of X as it was given; zeros without an intercept
-    reach: NDArray  # each feature's largest distance from that
+    columns: Columns  # of X as it was given; about zero without an intercept
 
-    @property
-    def is_penalised(self) -> bool:
-        return self.l1 > 0 or self.l2 > 0
+    @cached_property
+    def l1s(self) -> NDArray:
+        """For each row of `theta`, as are the next three."""
+        return self.l1 * self.factors
+
+    @cached_property
+    def l2s(self) -> NDArray:
+        return self.l2 * self.factors
+
+    @cached_property
+    def is_penalised(self) -> NDArray:
+        return (self.l1s > 0) | (self.l2s > 0)
+
+    @cached_property
+    def sizes(self) -> NDArray:
+        """The size of an ordinary entry of the feature, as the kernels see it."""
+        seen = self.columns.typical - (0 if self.centre is None else self.centre)
+        sizes = np.append(np.maximum(self.columns.spread, np.abs(seen)), 1.0)
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def means(self) -> NDArray:
+        """About the size of each feature's mean, which for a rare one is far below its entries'."""
+        seen = self.columns.typical - (0 if self.centre is None else self.centre)
+        squares = np.append(self.columns.root_mean_square**2 + seen**2, 0.0)
+        return np.minimum(self.sizes, squares / self.sizes)
+
+    @cached_property
+    def may_separate(self) -> bool:
+        """Whether some feature's coefficients are free to grow without bound."""
+        return not self.is_penalised[:-1].all()
+
+    @cached_property
+    def _fuses_l2(self) -> bool:
+        return bool((self.factors[:-1] == 1).all())
+
+    def in_float64(self) -> "Problem":
+        return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64)
 
     def narrowed(self, kept: NDArray) -> "Problem | None":
         """The same on only the `kept` features, or None if the samples cannot leave any out."""
         block = self.samples
         if not (isinstance(block, Samples) and isinstance(block.X, Sparse)):
             return None
-        samples = replace(block, X=block.X.narrowed(kept))
         return replace(
-            self, samples=samples, typical_row=self.typical_row[kept], reach=self.reach[kept]
+            self,
+            samples=replace(block, X=block.X.narrowed(kept)),
+            factors=self.factors[np.append(kept, True)],
+            centre=None if self.centre is None else self.centre[kept],
+            columns=Columns(*(measure[kept] for measure in self.columns)),
         )
 
     def _linear(self, theta: NDArray) -> Linear:
         return Linear(theta[:-1].T, theta[-1], self.dtype, self.centre)
 
-    def _stack(self, sums: Sums) -> NDArray:
-        stacked = np.empty((sums.by_feature.shape[1] + 1, len(sums.by_class)))
-        stacked[:-1], stacked[-1] = sums.by_feature.T, sums.by_class if self.fit_intercept else 0
-        return stacked
+    def _pass(self, task: Task, theta: NDArray, v: NDArray | None, l2: float) -> Point:
+        """A fused pass, with `l2` on `v` if that is given, else on `theta`."""
+        model, direction = self._linear(theta), None if v is None else self._linear(v)
+        sums = over.accumulate(
+            self.samples, task, model, self.scale, direction, l2 if self._fuses_l2 else 0.0
+        )
+        value, slope = sums.loss, np.empty(theta.shape)
+        slope[:-1], slope[-1] = sums.by_feature.T, sums.by_class if self.fit_intercept else 0
+        if l2 and not self._fuses_l2:
+            penalised = theta if v is None else v
+            slope += self.l2s[:, None] * penalised
+            value += self.l2_penalty(penalised)
+        return Point(theta, value, slope)
 
     def at(self, theta: NDArray) -> Point:
-        sums = over.accumulate(
-            self.samples, Task.GRADIENT, self._linear(theta), self.scale, None, self.l2
-        )
-        return Point(theta, sums.loss + self.l1_penalty(theta), self._stack(sums))
+        _, value, gradient = self._pass(Task.GRADIENT, theta, None, self.l2)
+        return Point(theta, value + self.l1_penalty(theta), gradient)
 
     def l1_penalty(self, theta: NDArray) -> float:
-        return self.l1 * float(np.abs(theta[:-1]).sum()) if self.l1 else 0.0
+        return float(np.einsum("j,jk->", self.l1s, np.abs(theta))) if self.l1 else 0.0
+
+    def l2_penalty(self, theta: NDArray) -> float:
+        return float((self.l2s * np.einsum("jk,jk->j", theta, theta)).sum()) / 2
 
     def hessp(self, theta: NDArray, v: NDArray) -> NDArray:
-        model, direction = self._linear(theta), self._linear(v)
-        return self._stack(
-            over.accumulate(
-                self.samples, Task.HESSIAN_PRODUCT, model, self.scale, direction, self.l2
-            )
-        )
+        return self._pass(Task.HESSIAN_PRODUCT, theta, v, self.l2).gradient
 
-    def hessian(self, theta: NDArray) -> NDArray:
-        """Of shape `theta.shape * 2`."""
-        hessian = over.hessian(self.samples, self._linear(theta), self.scale)
-        np.einsum("jkjk->jk", hessian)[:-1] += self.l2
-        if not self.fit_intercept:
-            hessian[-1] = hessian[:, :, -1] = 0
+    def dual_step(self, theta: NDArray, v: NDArray) -> tuple[float, NDArray]:
+        """Move the probabilities as a step `v` would to first order, but no further than zero.
+
+        Returns a bound on their mean divergence from where they were, and the gradient's change.
+        """
+        return self._pass(Task.DUAL_STEP, theta, v, 0.0)[1:]
+
+    def hessian(self, theta: NDArray, free: NDArray) -> NDArray:
+        """Among the `free` parameters, which are ascending positions in `theta.ravel()`."""
+        hessian = over.hessian_among(self.samples, self._linear(theta), self.scale, free)
+        hessian = np.ascontiguousarray(hessian)
+        np.einsum("jj->j", hessian)[:] += self.l2s[free // theta.shape[1]]
         return hessian
 
     def curvature_moments(self, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -121,6 +185,6 @@ class Problem:
         draw = over.draw(self.samples, self._linear(theta), groups, rates * self.scale)
         return draw._replace(weights=draw.weights * self.scale)
 
-    def largest_move(self, step: NDArray) -> float:
-        """By how much `step` changes any sample's log-odds."""
-        return over.widest_move(self.samples, self._linear(step))
+    def largest_move(self, theta: NDArray, step: NDArray) -> float:
+        """By how much `step` changes the log-odds of any classes that a sample could still have."""
+        return over.widest_move(self.samples, self._linear(theta), self._linear(step))

@@ -1,44 +1,82 @@
-"""When a fit is finished.
+"""When a fit is finished: it has a proof, it has no optimum, or it can get no further."""
 
-Every fit is judged by a Newton step: what it promises to gain is a trustworthy estimate of the gap
-to the optimum, and its size tells a finite optimum from one at infinity.
-"""
+import math
 
+import numpy as np
 from numpy.typing import NDArray
 
-from .problem import Point, Problem, Verdict
+from .certificate import FINEST_GAP, prove
+from .problem import Iterate, Point, Problem, Proof, Verdict
 
+PROMISE = 10  # `converged=True` means a gap of at most this many times `tol`
 VANISHED_LOSS = 1e-9  # a mean loss this small means that every sample is on its own side
 # Near a finite optimum steps shrink fast. On separable data each moves some log-odds by about 1.
 RUNAWAY_MOVE, RUNAWAY_STEPS, RUNAWAY_GAP = 0.5, 3, 1e-6
-MOST_POLISHING_STEPS = 25
-FINEST_GAP = 1e-18  # a last step from here leaves nothing that float64 can show
+# A far-out cell makes such steps too, but then the other rows are still pulling this hard.
+STILL_PULLING = 1e-5
+# Steps that gain nothing and prove nothing. A cell `r` sizes out holds its feature for `log(r)`.
+PATIENCE = 60
 
 
-def has_separated(problem: Problem, point: Point) -> bool:
-    return not problem.is_penalised and point.value <= VANISHED_LOSS
+def attainable(tol: float) -> float:
+    return max(tol, FINEST_GAP / PROMISE)
+
+
+def is_promise_kept(proof: Proof, tol: float) -> bool:
+    return proof.gap <= PROMISE * tol
+
+
+def separated(problem: Problem, point: Point) -> Iterate | None:
+    """The last iterate, if the loss has vanished and the penalty has no part in what is left."""
+    if not (problem.may_separate and point.value <= VANISHED_LOSS):
+        return None
+    if problem.l1_penalty(point.theta) + problem.l2_penalty(point.theta) > point.value / 2:
+        return None
+    return Iterate(point.theta, point.value, Verdict.SEPARABLE, runaway=point.theta)
 
 
 class Judge:
-    """Requires a relative gap of `tol`, and asks for one of `polish` as long as that goes well."""
+    """Of Newton steps. It asks for a relative gap of `polish` as long as they go well."""
 
-    def __init__(self, problem: Problem, tol: float, polish: float) -> None:
-        self.problem, self.tol, self.polish = problem, max(tol, FINEST_GAP), max(polish, FINEST_GAP)
-        self.runaways = self.polished = 0
+    def __init__(self, tol: float, polish: float) -> None:
+        self.tol, self.polish = tol, attainable(polish)
+        self.runaways = self.idle = 0
+        self.last_gap = math.inf
 
-    def verdict(self, point: Point, step: NDArray, gain: float, stuck: bool) -> Verdict | None:
-        """Given the Newton step that led to `point`, its predicted `gain`, and if it failed."""
-        if has_separated(self.problem, point):
-            return Verdict.SEPARABLE
-        gap = gain / point.value if gain else 0.0
-        if not self.problem.is_penalised and gap <= max(self.tol, RUNAWAY_GAP):
-            if self.problem.largest_move(step) > RUNAWAY_MOVE:
+    def rule(
+        self, problem: Problem, point: Point, step: NDArray, gain: float, reached: Point | None
+    ) -> Iterate:
+        """Given a `step` from `point`, its predicted `gain`, and where it led unless it failed."""
+        end = reached or point
+        if vanished := separated(problem, end):
+            return vanished
+        going_on, stuck = Iterate(end.theta, end.value), reached is None
+        gap, last_gap = gain / point.value if gain else 0.0, self.last_gap
+        self.last_gap = gap
+        is_near = gap <= attainable(self.tol)
+        self.idle = self.idle + 1 if is_near else 0
+        stuck |= self.idle > PATIENCE
+
+        if problem.may_separate and gap <= max(self.tol, RUNAWAY_GAP):
+            free_step = step * ~problem.is_penalised[:, None]
+            if _runs_away(problem, point, free_step, gap):
                 self.runaways += gap <= RUNAWAY_GAP
-                return Verdict.SEPARABLE if stuck or self.runaways == RUNAWAY_STEPS else None
+                if stuck or self.runaways == RUNAWAY_STEPS:
+                    return going_on._replace(verdict=Verdict.SEPARABLE, runaway=free_step)
+                return going_on
             self.runaways = 0
-        self.polished += gap <= self.tol
-        if gap <= self.tol and (
-            gap <= self.polish or stuck or self.polished > MOST_POLISHING_STEPS
-        ):
-            return Verdict.CONVERGED
-        return Verdict.STALLED if stuck else None
+
+        is_polished = gap <= self.polish or gap > last_gap / 10
+        if not (stuck or (is_near and is_polished)):
+            return going_on
+        proof = prove(problem, point, step, attainable(self.tol))
+        if is_promise_kept(proof, self.tol):
+            return going_on._replace(verdict=Verdict.CONVERGED, proof=proof)
+        return going_on._replace(verdict=Verdict.STALLED if stuck else None, proof=proof)
+
+
+def _runs_away(problem: Problem, point: Point, free_step: NDArray, gap: float) -> bool:
+    pulls = np.abs(point.gradient).max(axis=1) / problem.sizes
+    if gap <= RUNAWAY_GAP and pulls[~problem.is_penalised].max() > STILL_PULLING + 1e3 * gap:
+        return False
+    return problem.largest_move(point.theta, free_step) > RUNAWAY_MOVE

@@ -1,0 +1,227 @@
+"""`converged=True` is a proof, and dirty data reaches its optimum all the same."""
+
+from math import inf
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array, random_array
+
+import fastsoftmax as fs
+from fastsoftmax._regression.solvers import dual, limits
+
+from ..helpers import peak_bytes
+from . import hard_problems
+from .witness import Exact
+
+FORMS = {"dense": np.asarray, "float32": np.float32, "csr": csr_array}
+each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+def problem(n, d, n_classes):
+    """The first feature all but decides the class."""
+    rng = np.random.default_rng(0)
+    X, coef = rng.normal(size=(n, d)), 0.03 * rng.normal(size=(d, n_classes))
+    coef[0] = np.linspace(-3, 3, n_classes)
+    return X, (X @ coef + rng.gumbel(size=(n, n_classes))).argmax(axis=1)
+
+
+def value(model, X, y, **options):
+    exact = Exact(X, y, **options)
+    return float(exact.value(exact.theta(model)))
+
+
+def assert_no_worse(model, witness, X, y, **options):
+    assert model.converged
+    assert model.gap <= 1e-5
+    assert value(model, X, y, **options) <= value(witness, X, y, **options) * (1 + model.gap + 1e-9)
+
+
+@pytest.fixture(params=["rescued", "alone"])
+def lbfgs(request, monkeypatch):
+    """With and without Newton's method to fall back on."""
+    if request.param == "alone":
+        monkeypatch.setattr(limits, "RESCUE_PARAMETERS", 0)
+
+
+@each_form
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_missing_value_code_in_one_cell(lbfgs, form, l1_ratio):
+    X, y = problem(2000, 130, 10)
+    clean = fs.fit(X, y, l1_ratio=l1_ratio)
+    X[np.argmax(y == 9), 0] = 999999
+    assert_no_worse(fs.fit(form(X), y, l1_ratio=l1_ratio), clean, X, y, l1_ratio=l1_ratio)
+
+
+@pytest.mark.parametrize("C", [1, inf])
+def test_a_far_out_cell_is_neither_the_optimum_nor_separation(solver, C):
+    X, y = problem(500, 3, 3)
+    clean = fs.fit(X, y, C=C)
+    X[np.argmax(y == 2), 0] = 1e12
+    assert_no_worse(fs.fit(X, y, C=C), clean, X, y, C=C)
+
+
+@each_form
+@pytest.mark.parametrize("wild", [-9999, 999999999, 3e38])
+def test_a_row_of_zero_weight_has_no_effect(form, wild):
+    X, y = problem(1000, 130, 10)
+    without = fs.fit(form(X[1:]), y[1:])
+    X[0] = wild
+    model = fs.fit(form(X), y, sample_weight=np.arange(1000) > 0)
+    assert_no_worse(model, without, X[1:], y[1:])
+    assert model.n_iter <= without.n_iter + 5
+
+
+def test_a_row_of_zero_weight_may_be_too_large_to_square_but_not_nan(solver):
+    X, y = problem(100, 3, 3)
+    X[0], weights = 1e300, np.arange(100) > 0
+    assert_no_worse(fs.fit(X, y, sample_weight=weights), fs.fit(X[1:], y[1:]), X[1:], y[1:])
+    X[0, 1] = np.nan
+    with pytest.raises(ValueError, match=r"X\[0, 1\] is nan"):
+        fs.fit(X, y, sample_weight=weights)
+
+
+def test_a_timestamp_in_sparse_input(lbfgs):
+    X, y = problem(2000, 130, 10)
+    X[:, 0] = 1.7e9 + 1e3 * X[:, 0]
+    assert_no_worse(fs.fit(csr_array(X), y), fs.fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_an_offset_column_beside_a_column_of_ones(solver, form, fit_intercept):
+    X, y = problem(500, 3, 3)
+    expected = fs.fit(X, y, C=inf).predict_proba(X)
+    X = np.c_[X + np.array([1.7e9, 0, 0]), np.ones(500)]
+    model = fs.fit(form(X), y, C=inf, fit_intercept=fit_intercept)
+    assert model.converged
+    assert fit_intercept or not model.intercept.any()
+    assert_allclose(model.predict_proba(X), expected, atol=1e-3)
+    assert fs.fit(form(X), y, C=inf, fit_intercept=fit_intercept, start=model).n_iter <= 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"C": inf}])
+@pytest.mark.parametrize("size", [(500, 3, 3), (1000, 130, 10)])
+def test_a_start_and_an_end_whose_difference_decides(form, options, size):
+    X, y = problem(*size)
+    X[:, 1] *= 1e7
+    witness = fs.fit(X, y, **(options | {"C": min(options.get("C", 1), 10)}))
+    X[:, 1] += 1.7e9
+    X[:, 0] += X[:, 1]
+    witness.intercept -= 1.7e9 * witness.coef[:, 1]
+    witness.coef[:, 1] -= witness.coef[:, 0]
+    if size[1] > 3 and "C" in options:
+        options = {"C": 1e4}  # so many parameters would separate the classes
+    assert_no_worse(fs.fit(form(X), y, **options), witness, X, y, **options)
+
+
+def test_a_weak_penalty_on_more_parameters_than_rows(solver):
+    X, y = problem(30, 20, 3)
+    X[:, 10:] = X[:, :10] + 1e-4 * X[:, 10:]
+    model = fs.fit(X, y, C=1e10)
+    assert model.converged
+    assert Exact(X, y, C=1e10).gap(model) <= model.gap
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_dask_proves_the_same(solver, l1_ratio):
+    X, y = problem(300, 3, 3)
+    X[np.argmax(y == 2), 0], X[:, 1] = 999999, X[:, 1] + 1.7e9
+    options = {"l1_ratio": l1_ratio, "penalty_factor": np.array([1.0, 2, 3])}
+    model = fs.fit(da.from_array(X, chunks=(150, 3)), y, **options)
+    assert model.converged
+    assert Exact(X, y, **options).gap(model) <= model.gap <= 1e-5
+
+
+@pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-4])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"C": inf}])
+def test_the_bound_holds_far_from_the_optimum(solver, tol, options):
+    X, y = problem(200, 5, 3)
+    model = fs.fit(X, y, tol=tol, **options)
+    assert model.converged
+    assert Exact(X, y, **options).gap(model) <= model.gap <= 10 * tol
+
+
+def test_a_fit_that_is_cut_short_has_no_bound(solver):
+    X, y = problem(200, 5, 3)
+    with pytest.warns(fs.ConvergenceWarning, match="max_iter=1"):
+        assert fs.fit(X, y, max_iter=1).gap == inf
+
+
+def test_the_witness_sees_a_model_that_is_short():
+    X, y = problem(200, 3, 3)
+    clean = fs.fit(X, y)
+    X[np.argmax(y == 2), 0] = 1e9
+    clean.coef[:, 0] *= 1e-7
+    assert Exact(X, y).gap(clean) > 0.2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_generated_hard_problems(seed):
+    hard = hard_problems.generate(seed)
+    result = hard_problems.run(hard)
+    assert result.is_honest, hard
+    assert result.model.converged or "is separable" in result.complaint, hard
+
+
+def test_separation_names_its_features_and_classes(solver):
+    X, y = problem(300, 3, 3)
+    X[:, 2] = (y == 1) & (X[:, 1] > 1)
+    for options, remedy in [({"C": inf}, "finite C"), ({"penalty_factor": [1, 1, 0]}, "factor")]:
+        with pytest.warns(fs.ConvergenceWarning, match=f"feature 'x2', for class.*'b'.*{remedy}"):
+            assert not fs.fit(X, np.array(["a", "b", "c"])[y], **options).converged
+
+
+class TestDualAscent:
+    @pytest.fixture(autouse=True)
+    def sweeps(self, monkeypatch):
+        monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(limits, "ALWAYS_NEWTON_PARAMETERS", 0)
+        sweep, calls = dual.Ascent.sweep, []
+        monkeypatch.setattr(dual.Ascent, "sweep", lambda self: calls.append(1) or sweep(self))
+        return calls
+
+    @staticmethod
+    def words(rng, n_classes, n=400, d=30):
+        X = random_array((n, d), density=4 / d, rng=rng, format="csr")
+        return X, (
+            X @ rng.normal(size=(d, n_classes)) * 3 + rng.gumbel(size=(n, n_classes))
+        ).argmax(1)
+
+    @pytest.mark.parametrize("n_classes", [2, 5])
+    @pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-14])
+    @pytest.mark.parametrize("extra", [None, "sample_weight", "offset", "penalty_factor", "origin"])
+    def test_its_bound_holds(self, rng, sweeps, n_classes, tol, extra):
+        X, y = self.words(rng, n_classes)
+        offset = rng.normal(size=(400, n_classes))
+        offset[np.arange(50), (y[:50] + 1) % n_classes] = -inf
+        options = {
+            None: {},
+            "sample_weight": {"sample_weight": rng.integers(4, size=400)},
+            "offset": {"offset": offset},
+            "penalty_factor": {"penalty_factor": rng.uniform(0.2, 5, 30)},
+            "origin": {"fit_intercept": False},
+        }[extra]
+        model = fs.fit(X, y, tol=tol, **options)
+        assert sweeps
+        assert model.converged
+        assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 10 * tol
+        assert_allclose(model.history[-1], value(model, X.toarray(), y, **options))
+
+    def test_many_classes_and_repeated_entries(self, rng, sweeps):
+        X, y = self.words(rng, 37, n=2000)
+        thirds = csr_array(
+            (np.repeat(X.data / 3, 3), np.repeat(X.indices, 3), 3 * X.indptr), X.shape
+        )
+        assert_no_worse(fs.fit(thirds, y), fs.fit(X.toarray(), y, tol=1e-10), X.toarray(), y)
+        assert sweeps
+
+    def test_the_same_call_gives_the_same_bits(self, rng):
+        X, y = self.words(rng, 5)
+        assert_array_equal(fs.fit(X, y).coef, fs.fit(X, y).coef)
+
+    def test_it_keeps_no_history(self, rng):
+        X, y = self.words(rng, 40, n=5000, d=10_000)
+        assert peak_bytes(lambda: fs.fit(X, y)) < 4 * 8 * 40 * 10_000
