@@ -186,6 +186,25 @@ def _add_products(code: Emitter, tile: Value, left: Value, right: Value) -> Valu
     return code.pack([code.math("fmuladd", a, b, total) for (a, b), total in pairs])
 
 
+def add_multiples(tile: Tile, factors: Pointers, offset: int, right: Tile) -> Tile:
+    """`add_products` with `splat_each(factors, offset)` on the left.
+
+    Each factor is loaded just before it is used. Loaded together, they would spill the tile.
+    """
+    return add_products(tile, splat_each(factors, offset), right)
+
+
+@lowers(add_multiples, UniTuple, UniTuple, Integer, UniTuple, returns=first)
+def _add_multiples(
+    code: Emitter, tile: Value, factors: Value, offset: Value, right: Value
+) -> Value:
+    totals, vectors, results = iter(code.unpack(tile)), code.unpack(right), []
+    for p in _offset(code, factors, offset):
+        factor = code.splat(code.builder.load(p, align=1), vectors[0].type.count)
+        results += [code.math("fmuladd", factor, vector, next(totals)) for vector in vectors]
+    return code.pack(results)
+
+
 def add_rows(start: Pointer, step: int, n_rows: int, width: int, tile: Tile) -> None:
     """Add a tile of `width` vectors per row, a constant, to the first `n_rows` rows in memory."""
     for cell, vector in enumerate(tile[: n_rows * width]):

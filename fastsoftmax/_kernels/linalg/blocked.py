@@ -6,7 +6,7 @@ from ..._runtime.jit import inline, routine
 from ..._simd.pointer import prefetch, prefetch_soon, register_lanes, stack, to_address
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE, REGISTER_BYTES
-from ..._simd.tile import add_products, add_rows, load_each, put_rows, spaced, splat_each, zero_tile
+from ..._simd.tile import add_multiples, add_rows, load_each, put_rows, spaced, zero_tile
 from ..block_sizes import STEPS_AHEAD, TALL_TILE_ROWS, TILE_COLUMNS
 from ..memory.blocks import Rows, from_corner, rows_from
 
@@ -54,7 +54,7 @@ def multiply_tile(
             soon = to_address(rows_from(b, step + STEPS_AHEAD)[0])
             for offset in range(0, TILE_BYTES, CACHE_LINE):
                 prefetch_soon(soon + offset)
-            tile = add_products(tile, splat_each(left, step), load_each(right, step * b[1]))
+            tile = add_multiples(tile, left, step, load_each(right, step * b[1]))
             step += 1
     if adds:
         add_rows(out[0], out[1], n_rows, TILE_COLUMNS, tile)

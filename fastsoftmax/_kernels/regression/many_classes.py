@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._runtime.threads import Threaded, share_of
-from ..._simd.convert import SIZE_BITS
-from ..._simd.pointer import Pointer, pointer, register_lanes
+from ..._simd.convert import SIZE_BITS, kind_of
+from ..._simd.pointer import Pointer, pointer, register_lanes, to_address
 from ..block_sizes import FEW_SAMPLES, TILE_COLUMNS
 from ..formulas.penalty import add_penalty
 from ..linalg.blocked import NOTHING, Upcoming, multiply
@@ -137,7 +137,8 @@ def backward(
     Whichever gradient is absent or empty is left out, as are the products of tiles that are done.
     """
     n_samples, n_features, n_classes, tile, side = tiling
-    x, block, flipped = rows_of(X), rows_of(blocks[share]), rows_of(flipped_tiles[share])
+    block, flipped = rows_of(blocks[share]), rows_of(flipped_tiles[share])
+    samples = Matrix(to_address(pointer(X)), kind_of(X), X.strides[0], X.strides[1])
     for first in range(share * tile, n_classes, n_shares * tile):
         count, r = min(tile, n_classes - first), from_corner(rows_of(residuals), 0, first)
         if len(grad_intercept):
@@ -149,9 +150,9 @@ def backward(
             for j in range(0, n_features, side):
                 out, width = direct_rows(corner(grad_coef, first, j), X), min(side, n_features - j)
                 for i in range(0, n_samples, side):
-                    a, b = from_corner(flipped, 0, i), from_corner(x, i, j)
-                    depth = min(side, n_samples - i)
-                    multiply(out, adds or i > 0, a, b, count, width, depth, NOTHING)
+                    a, depth = from_corner(flipped, 0, i), min(side, n_samples - i)
+                    read_block(corner(samples, i, j), depth, width, block)  # into few pages
+                    multiply(out, adds or i > 0, a, block, count, width, depth, NOTHING)
         for j in range(0, n_features if partial_X.size else 0, side):
             out, width = from_corner(rows_of(partial_X[share]), 0, j), min(side, n_features - j)
             read_block(corner(coef, first, j), count, width, block)
