@@ -1,5 +1,6 @@
 """A linear layer in two steps, a piece of the rows at a time: the logits, and back from them."""
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 from .._arguments.dtypes import FLOAT64
 from .._kernels import block_sizes
 from .._kernels.formulas.outcomes import Outcomes
-from .._kernels.memory.blocks import ABSENT, matrix, odd_lines
+from .._kernels.linalg.blocked import TILE_BYTES
+from .._kernels.memory.blocks import ABSENT, Matrix, aligned_empty, matrix, odd_lines, padded
 from .._kernels.regression.many_classes import penalise
 from .._kernels.regression.samples import Task
 from .._runtime.threads import count_shares
@@ -41,6 +43,41 @@ class Layer(Protocol):
         """The penalty, and the gradients with the penalty's added. Unwanted ones are empty."""
 
 
+def tile_rows(dtype: np.dtype, *shape: int) -> NDArray:
+    """Scratch whose rows start on a cache line, and are padded to whole register tiles."""
+    length = odd_lines(padded(shape[-1], TILE_BYTES // dtype.itemsize), dtype.itemsize)
+    memory = aligned_empty(math.prod(shape[:-1]) * length * dtype.itemsize)
+    return np.ndarray((*shape[:-1], length), dtype, memory)
+
+
+class GradientSum:
+    """The gradient of `coef`, which kernels add to in place. `out` has contiguous rows."""
+
+    def __init__(self, model: Linear, wanted: Wanted, out: NDArray | None) -> None:
+        shape = len(model.coef) * wanted.coef, model.coef.shape[1]
+        self.latest = np.empty(shape, model.dtype) if out is None else out
+        self.n_pieces = 0  # in `latest`
+        self.earlier: NDArray | None = None
+
+    def next_piece(self) -> tuple[bool, Matrix]:
+        """Whether to add to the sum, rather than overwrite it, and where it is."""
+        has_room = 8 * self.latest.size <= block_sizes.GRADIENT_SCRATCH // block_sizes.SPARE_PARTS
+        if self.n_pieces == block_sizes.FLUSH_PIECES and has_room:
+            if self.earlier is None:  # in float64, so that the error does not grow with the rows
+                self.earlier = np.zeros(self.latest.shape)
+            self.earlier += self.latest
+            self.n_pieces = 0
+        self.n_pieces += 1
+        return self.n_pieces > 1, matrix(self.latest) if len(self.latest) else ABSENT
+
+    def total(self) -> NDArray:
+        if not self.n_pieces:
+            self.latest.fill(0)
+        if self.earlier is not None:
+            self.latest += self.earlier
+        return self.latest
+
+
 def penalised(coef: NDArray, l2: float, grad: NDArray) -> float:
     """The L2 penalty. Its gradient is added to the contiguous rows of `grad`, if it has any."""
     if not l2:
@@ -55,7 +92,7 @@ def penalised(coef: NDArray, l2: float, grad: NDArray) -> float:
 class FewClasses:
     """The `Layer` of any storage, on the fused kernels' own products."""
 
-    def __init__(self, X: Design, model: Linear, wanted: Wanted) -> None:
+    def __init__(self, X: Design, model: Linear, wanted: Wanted, grad_coef: NDArray | None) -> None:
         n_classes, n_features = model.coef.shape
         if X.is_sparse:  # laid out once as the sparse kernels read it
             model = model._replace(coef=np.asfortranarray(model.coef, FLOAT64))

@@ -8,61 +8,35 @@ from numpy.typing import NDArray
 
 from .._kernels import block_sizes
 from .._kernels.linalg.blocked import TILE_BYTES
-from .._kernels.memory.blocks import ABSENT, aligned_empty, matrix, odd_lines, padded
+from .._kernels.memory.blocks import ABSENT, matrix, padded
 from .._kernels.regression import many_classes as kernels
 from .._kernels.regression.skipping import N_SIGNS, put_back, sparse_backward
 from .._runtime.threads import count_shares
 from .._simd.target import CACHE_LINE
 from .dense import Dense
 from .design import Design, Linear, Sums
-from .layers import Wanted, penalised
-
-
-def has_many_classes(X: Design, model: Linear) -> bool:
-    return not X.is_sparse and pays_to_own_classes(*X.shape, len(model.coef), model.dtype.itemsize)
-
-
-def pays_to_own_classes(n_samples: int, n_features: int, n_classes: int, itemsize: int) -> bool:
-    """Whether threads should own classes rather than rows."""
-    if n_classes < block_sizes.MANY_CLASSES:
-        return False
-    return n_classes * (n_features + 32) * itemsize > block_sizes.MANY_CLASSES_BYTES
+from .layers import GradientSum, Wanted, penalised, tile_rows
 
 
 class ManyClasses:
-    """`grad_coef`, if given, has contiguous rows of the model's dtype."""
-
     def __init__(self, X: Design, model: Linear, wanted: Wanted, grad_coef: NDArray | None) -> None:
-        self.model, self.wanted, self.coef = model, wanted, matrix(model.coef)
+        self.model, self.coef = model, matrix(model.coef)
         self.intercept = matrix(model.intercept) if model.intercept.any() else ABSENT
         (n_classes, n_features), dtype = model.coef.shape, model.dtype
         self.tiling, self.n_shares = _plan(X.shape[0], model, wanted)
         rows, shares, side = self.tiling.n_samples, self.n_shares, self.tiling.side
-        self.most_rows, self.logits = rows, self._room(rows, n_classes)
-        # A product reads the padding of these two, where a stray subnormal would slow it down.
-        self.x, self.blocks = (
-            self._room(rows, n_features),
-            self._room(shares, side + kernels.STAGED_ROWS, side),
-        )
-        self.x[:, n_features:] = self.blocks[...] = 0
-        self.staging = self._room(shares, block_sizes.TILE_COLUMNS, n_features)
-        self.flipped = self._room(shares * any(wanted), side, rows)
-        self.partial_X = self._room(shares * wanted.X, rows, n_features)
+        self.most_rows, self.logits = rows, tile_rows(dtype, rows, n_classes)
+        self.x = tile_rows(dtype, rows, n_features)
+        self.blocks = tile_rows(dtype, shares, side + kernels.STAGED_ROWS, side)
+        self.blocks.fill(0)  # a product reads its padding, where a subnormal would slow it down
+        self.staging = tile_rows(dtype, shares, block_sizes.TILE_COLUMNS, n_features)
+        self.flipped = tile_rows(dtype, shares * any(wanted), side, rows)
+        self.partial_X = tile_rows(dtype, shares * wanted.X, rows, n_features)
         self.partial_X.fill(0)
 
-        shape = n_classes * wanted.coef, n_features
-        self.grad_coef = np.empty(shape, dtype) if grad_coef is None else grad_coef
+        self.sum = GradientSum(model, wanted, grad_coef)
         self.grad_intercept = np.zeros(n_classes * wanted.intercept)
-        self.n_summed = 0  # rows in `grad_coef`
-        self.flushed: NDArray | None = None  # earlier rows' sum, in float64
         self.left_out: _LeftOut | None = None
-
-    def _room(self, *shape: int) -> NDArray:
-        """Scratch whose rows start on a cache line, and are padded to whole register tiles."""
-        dtype = self.model.dtype
-        length = odd_lines(padded(shape[-1], TILE_BYTES // dtype.itemsize), dtype.itemsize)
-        memory = aligned_empty(math.prod(shape[:-1]) * length * dtype.itemsize)
-        return np.ndarray((*shape[:-1], length), dtype, memory)
 
     def forward(self, X: Design) -> NDArray:
         assert isinstance(X, Dense)
@@ -84,37 +58,21 @@ class ManyClasses:
 
     def backward(self, X: Design, floors: NDArray | None, grad_X: NDArray | None) -> None:
         tiling, shares = self.tiling, self.n_shares
-        if self.n_summed >= block_sizes.FLUSH_PIECES * self.most_rows:
-            self._flush()
         is_done = np.zeros(-(-tiling.n_classes // tiling.tile), bool)
         inputs = tiling, self.x, self.coef, self.logits, is_done
-        grad_coef = matrix(self.grad_coef) if self.wanted.coef else ABSENT
-        outputs = self.n_summed > 0, grad_coef, self.partial_X, self.blocks, self.flipped
+        outputs = *self.sum.next_piece(), self.partial_X, self.blocks, self.flipped
         if floors is not None:
             self.left_out = self.left_out or _LeftOut(tiling, self.model.dtype)
             self.left_out.skip(shares, inputs, outputs, floors)
         kernels.backward(shares, *inputs, *outputs, self.grad_intercept)
         if grad_X is not None:
             kernels.collect_X(shares, *grad_X.shape, self.partial_X, matrix(grad_X))
-        self.n_summed += tiling.n_samples
-
-    def _flush(self) -> None:
-        """Move the sum to float64 if there is room, so that its error does not grow with n."""
-        if 8 * self.grad_coef.size <= block_sizes.GRADIENT_SCRATCH // block_sizes.SPARE_PARTS:
-            if self.flushed is None:
-                self.flushed = np.zeros(self.grad_coef.shape)
-            self.flushed += self.grad_coef
-            self.n_summed = 0
 
     def finish(self, l2: float) -> Sums:
-        if not self.n_summed:
-            self.grad_coef.fill(0)
-        if self.flushed is not None:
-            self.grad_coef += self.flushed
-        if self.left_out and self.wanted.coef:
-            self.left_out.add_to_grad_coef(self.n_shares, self.grad_coef)
-        penalty = penalised(self.model.coef, l2, self.grad_coef)
-        return Sums(penalty, self.grad_coef, self.grad_intercept)
+        grad_coef = self.sum.total()
+        if self.left_out and len(grad_coef):
+            self.left_out.add_to_grad_coef(self.n_shares, grad_coef)
+        return Sums(penalised(self.model.coef, l2, grad_coef), grad_coef, self.grad_intercept)
 
 
 def _plan(n_samples: int, model: Linear, wanted: Wanted) -> tuple[kernels.Tiling, int]:

@@ -6,7 +6,7 @@ through three steps: the layer's logits, the kernel of `cross_entropy_grad` in p
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,17 @@ from .._arguments.loss import are_targets, ignored_label
 from .._data.dense import Dense, as_rows, row_index
 from .._data.design import Linear, Rows, Sums
 from .._data.layers import FewClasses, Layer, Wanted
-from .._data.many_classes import ManyClasses, has_many_classes
+from .._data.many_classes import ManyClasses
+from .._data.many_features import ManyFeatures
 from .._data.samples import Samples, add, over_blocks
 from .._kernels import block_sizes
 from .._kernels.formulas.options import PLAIN, Options
+from .._kernels.linalg.blocked import TILE_BYTES
 from .._kernels.memory.blocks import matrix
 from .._kernels.reductions import weights
+from .._kernels.regression import dense
 from .._kernels.regression.samples import Task
+from .._runtime.threads import count_shares
 from .losses import plan_losses
 
 SEARCHED_ROWS = 1 << 16  # at a time, for the rows that count
@@ -73,14 +77,12 @@ def layer_sums(
     """
     X, l2 = block.X, 0.0 if block.X.first_row else request.l2
     grad_X = None if grad_X is None else as_rows(grad_X)
-    layer: Layer
-    if has_many_classes(X, model):
-        layer = ManyClasses(X, model, request.wanted, grad_coef)
-    elif _can_fuse(block, model, request, grad_X):
+    can_fuse = _can_fuse(block, model, request, grad_X)
+    nest = FewClasses if X.is_sparse else choose_nest(X.shape[0], model, can_fuse)
+    if can_fuse and nest is FewClasses:
         return _fused(block, model, request.scale, l2, grad_X)
-    else:
-        layer = FewClasses(X, model, request.wanted)
 
+    layer = nest(X, model, request.wanted, grad_coef)
     total, losses = 0.0, np.zeros(X.shape[0], model.dtype) if request.by_row else None
     for rows, counts in _pieces(block, request.options, layer.most_rows):
         if counts:
@@ -89,6 +91,25 @@ def layer_sums(
             grad_X[row_index(grad_X, rows)] = 0
     sums = layer.finish(l2)
     return sums._replace(loss=total + sums.loss if losses is None else losses)  # type: ignore[arg-type]
+
+
+def choose_nest(n_samples: int, model: Linear, can_fuse: bool) -> Callable[..., Layer]:
+    """For dense rows: whether threads should own classes, features, or else rows."""
+    (n_classes, n_features), size = model.coef.shape, model.dtype.itemsize
+    load = n_classes * (n_features + block_sizes.CLASS_OVERHEAD) * size
+    if n_classes < block_sizes.MANY_CLASSES:
+        least = block_sizes.LARGE_COEF_BYTES if can_fuse else block_sizes.CACHED_COEF_BYTES
+        is_wide = n_features >= block_sizes.MANY_FEATURES and load > least
+        return ManyFeatures if is_wide else FewClasses
+    if load <= block_sizes.LARGE_COEF_BYTES and (
+        can_fuse or n_classes < block_sizes.MANY_UNFUSED_CLASSES
+    ):
+        return FewClasses
+    # Where classes are too few to go round the threads, rows serve if each thread's sums fit.
+    n_threads = count_shares(n_samples * load, n_samples // block_sizes.LARGEST_SAMPLE_BLOCK)
+    layout = dense.plan(Task.GRADIENT.value, n_samples, n_features, n_classes, size)[1]
+    fits = n_threads * layout.size + load <= block_sizes.LOSS_SCRATCH
+    return FewClasses if fits and n_classes * size < n_threads * TILE_BYTES // 2 else ManyClasses
 
 
 def _can_fuse(block: Samples, model: Linear, request: Request, grad_X: NDArray | None) -> bool:

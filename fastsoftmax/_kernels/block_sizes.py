@@ -43,14 +43,23 @@ GRADIENT_SCRATCH, LOSS_SCRATCH = (
 )  # bytes; in all, under 128 and 32 MB
 SPARE_PARTS = 8  # the loss's buffers, and a float64 sum, may each take one such part more
 PIECE_BYTES = 4 << 20  # for few classes: X and its logits stay in cache, and launches are rare
-MANY_CLASSES, MANY_CLASSES_BYTES = 128, 256 << 10
 PRODUCT_BLOCK_BYTES = 288 << 10  # two blocks, one in use and one arriving, fit the level-2 cache
 PIECE_ROWS = 512  # more would no longer cheapen a pass over `coef`, and push X out of the cache
 FEW_PIECE_ROWS = 64  # threads are left idle rather than have their scratch cut pieces below this
 FEW_SAMPLES = 16  # up to here, dot products with `coef` in place beat transposing it
 FLUSH_PIECES = 16  # the gradient moves to float64 this often
+STREAMED_ROWS = 16  # of wide data, read side by side: as many as the hardware prefetcher follows
+CHUNK_BYTES = 128 << 10  # those rows and `coef`, for one chunk of features, fit the level-2 cache
+WIDE_PIECE_BYTES = 48 << 20  # of X, which may have to be gathered; smaller ones lose to launches
 STEPS_AHEAD = 4  # of a register tile: about the latency of the level-2 cache
 SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense product
+
+# --- Who owns what. These are where the loop nests were measured to cross.
+MANY_CLASSES = 96  # fewer would not fill the tiles of two threads
+MANY_UNFUSED_CLASSES = 256  # from here tiles win at any width, unless the fused pass can be used
+MANY_FEATURES = 2048  # fewer would leave each thread too short a run of each row
+LARGE_COEF_BYTES = 384 << 10  # it no longer stays in cache beside its gradient
+CLASS_OVERHEAD = 48  # a class's logits take the room of this many features
 
 # --- Curvature
 GRAM_BLOCK = 96  # rows: a tile-wide strip of them fits the level-1 cache

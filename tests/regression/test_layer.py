@@ -1,4 +1,4 @@
-"""linear_cross_entropy, and loss_grad's options, with few classes and with many."""
+"""linear_cross_entropy, and loss_grad's options, in each loop nest."""
 
 import ml_dtypes
 import numpy as np
@@ -9,18 +9,19 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
-from fastsoftmax._data import many_classes
+from fastsoftmax._functions import linear
 from fastsoftmax._kernels import block_sizes
 
 from ..functions.oracle import by_the_formula
 from ..helpers import fenced, make_problem, peak_bytes
 
 
-@pytest.fixture(params=["few", "many"])
+@pytest.fixture(params=["FewClasses", "ManyClasses", "ManyFeatures"])
 def nest(request, monkeypatch):
     """Send every dense problem through one loop nest, in several pieces."""
-    is_many = request.param == "many"
-    monkeypatch.setattr(many_classes, "pays_to_own_classes", lambda *_: is_many)
+    monkeypatch.setattr(linear, "choose_nest", lambda *_: getattr(linear, request.param))
+    monkeypatch.setattr(block_sizes, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(block_sizes, "WIDE_PIECE_BYTES", 0)
     monkeypatch.setattr(block_sizes, "PIECE_BYTES", 20_000)
     monkeypatch.setattr(block_sizes, "PIECE_ROWS", 300)
 

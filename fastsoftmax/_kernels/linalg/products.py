@@ -18,15 +18,35 @@ from ..._simd.vector import first_lane, fma, splat, sum_lanes
 from ..block_sizes import TILE_COLUMNS, TILE_ROWS
 from ..memory.blocks import Rows
 
+RUNS = 4  # that are prefetched side by side, where what comes next is not contiguous
+
+
+@inline
+def prefetch_step(upcoming: int, gap: int | None) -> None:
+    if gap is None:  # which is decided at compile time
+        prefetch(upcoming)
+        prefetch(upcoming + CACHE_LINE)
+    else:
+        for run in range(RUNS):
+            prefetch(upcoming + run * gap)
+
 
 @routine
 def dot_rows(
-    out: Rows, a: Rows, b: Rows, n_a: int, n_b: int, length: int, upcoming: int, pace: int
+    out: Rows,
+    a: Rows,
+    b: Rows,
+    n_a: int,
+    n_b: int,
+    length: int,
+    upcoming: int,
+    pace: int,
+    gap: int | None = None,
 ) -> int:
     """`out[k, i] = a[k] . b[i]`. The rows of `out` are padded to whole tiles.
 
     Each step of a tile prefetches the address `upcoming` and moves it on by `pace` bytes.
-    Returns how far it got.
+    With a `gap`, it does so in several runs, that many bytes apart. Returns how far it got.
     """
     width = register_lanes(out[0])
     in_vectors = length - length % width
@@ -36,8 +56,7 @@ def dot_rows(
             right = spaced(b[0] + i * b[1], b[1], TILE_COLUMNS, n_b - i)
             tile = zero_tile(left, right)
             for j in range(0, in_vectors, width):
-                prefetch(upcoming)
-                prefetch(upcoming + CACHE_LINE)
+                prefetch_step(upcoming, gap)
                 upcoming += pace
                 tile = add_products(tile, load_each(left, j), load_each(right, j))
             if in_vectors < length:
@@ -62,6 +81,7 @@ def add_product(
     length: int,
     upcoming: int,
     pace: int,
+    gap: int | None = None,
 ) -> None:
     """`out[k] += sum_i a[k, i] * b[i]`, where `a[k, i]` is `a_step` elements from `a[k, i + 1]`.
 
@@ -75,8 +95,7 @@ def add_product(
             left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_rows - k)
             tile = zero_tile(left, right)
             for i in range(length):
-                prefetch(upcoming)
-                prefetch(upcoming + CACHE_LINE)
+                prefetch_step(upcoming, gap)
                 upcoming += pace
                 tile = add_products(tile, splat_each(left, i * a_step), load_each(right, i * b[1]))
             add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, TILE_COLUMNS, tile)

@@ -109,6 +109,12 @@ def direct_rows(source: Matrix, like: Any) -> Rows:
 
 
 @inline
+def rows_of(array: NDArray) -> Rows:
+    """Of a contiguous 2-D array."""
+    return pointer(array), array.shape[1]
+
+
+@inline
 def rows_from(rows: Rows, first: int) -> Rows:
     return rows[0] + first * rows[1], rows[1]
 

@@ -25,6 +25,7 @@ from ..memory.blocks import (
     from_corner,
     read_block,
     rows_from,
+    rows_of,
     transpose,
     write_block,
 )
@@ -39,11 +40,6 @@ class Tiling(NamedTuple):
     n_classes: int
     tile: int  # classes, at most `side`
     side: int  # of a block: a multiple of a register tile's width
-
-
-@inline
-def rows_of(array: NDArray) -> Rows:
-    return pointer(array), array.shape[1]
 
 
 @inline

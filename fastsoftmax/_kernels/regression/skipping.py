@@ -14,8 +14,17 @@ from ..._simd.strip import along
 from ..._simd.vector import any_lane, first_lane, splat, sum_lanes, where
 from ..block_sizes import SPARSE_TILE
 from ..linalg.products import add_multiple, clear
-from ..memory.blocks import Matrix, Rows, corner, direct_rows, fetch, from_corner, rows_from
-from .many_classes import Tiling, rows_of
+from ..memory.blocks import (
+    Matrix,
+    Rows,
+    corner,
+    direct_rows,
+    fetch,
+    from_corner,
+    rows_from,
+    rows_of,
+)
+from .many_classes import Tiling
 
 N_SIGNS = 2
 ROW_PLACES = 1 << 16  # an entry's place is its row times this, plus its class in the tile
