@@ -1,5 +1,6 @@
 """The checks on what every cross-entropy takes: its options, labels and weights."""
 
+import functools
 import math
 import sys
 from typing import Any
@@ -15,6 +16,13 @@ SMALLEST = sys.float_info.min  # a smaller divisor may have no inverse
 
 
 def loss_options(label_smoothing: Any, softcap: Any, z_loss: Any, ignore_index: Any) -> Options:
+    try:
+        return _remembered(label_smoothing, softcap, z_loss, ignore_index)
+    except TypeError:  # an array cannot be a key, and anything else fails again
+        return _checked(label_smoothing, softcap, z_loss, ignore_index)
+
+
+def _checked(label_smoothing: Any, softcap: Any, z_loss: Any, ignore_index: Any) -> Options:
     if softcap is not None:
         softcap = check.number(softcap, "softcap", "positive and finite", _is_positive)
     return Options(
@@ -23,6 +31,9 @@ def loss_options(label_smoothing: Any, softcap: Any, z_loss: Any, ignore_index: 
         check.non_negative(z_loss, "z_loss"),
         math.nan if ignore_index is None else float(check.integer(ignore_index, "ignore_index")),
     )
+
+
+_remembered = functools.lru_cache(typed=True)(_checked)
 
 
 def _is_positive(number: float) -> bool:

@@ -1,5 +1,6 @@
 """A dense design matrix, of any real dtype and layout."""
 
+import functools
 import itertools
 import math
 from typing import Any, Self
@@ -16,6 +17,8 @@ from .._kernels.regression.samples import Sizes, Task
 from .._runtime.threads import count_shares
 from .._simd.pointer import data_address
 from .design import Design, Linear, Rows, Sums
+
+_plan = functools.lru_cache(dense.plan)
 
 
 def as_rows(array: NDArray) -> NDArray:
@@ -53,7 +56,7 @@ class Dense(Design):
             / block_sizes.MULTIPLY_ADDS_PER_EXP
         )
         n_shares = count_shares(work, n // block_sizes.SAMPLES_PER_SHARE)
-        sizes, layout = dense.plan(task.value, n, d, n_classes, model.dtype.itemsize)
+        sizes, layout = _plan(task.value, n, d, n_classes, model.dtype.itemsize)
         return n_shares, sizes, layout, self._workspace(n_shares * layout.size)
 
     def _pack(self, model: Linear, direction: Linear | None = None) -> tuple[dense.Linear, object]:

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from .._kernels import block_sizes
 from .._kernels.linalg.blocked import TILE_BYTES
-from .._kernels.linalg.products import RUNS
 from .._kernels.memory.blocks import matrix, padded
 from .._kernels.regression import many_features as kernels
 from .._runtime.threads import count_shares
@@ -22,7 +21,7 @@ class ManyFeatures:
         self.most_rows = rows = min(X.shape[0], max(fitting, block_sizes.FEW_PIECE_ROWS))
 
         products = (rows + block_sizes.STREAMED_ROWS) * max(n_classes, block_sizes.TILE_ROWS)
-        unit = TILE_BYTES // dtype.itemsize * block_sizes.STREAMED_ROWS // RUNS
+        unit = TILE_BYTES // dtype.itemsize * kernels.CHUNK_TILES
         height = n_classes + block_sizes.STREAMED_ROWS
         work = n_features * products / block_sizes.MULTIPLY_ADDS_PER_EXP
         self.n_shares = shares = count_shares(work, n_features // unit)

@@ -20,6 +20,8 @@ from .._arguments.out import deliver, destination
 from .._data.matching import warn_of_column_order, warn_of_order
 from .._data.reading import as_numbers
 from .._kernels.formulas.options import Options
+from .._kernels.reductions.losses import mild_losses
+from .loops import SMALL_WORK
 from .losses import plan_losses
 
 
@@ -143,6 +145,14 @@ def _loss(
     check.check_choice(reduction, "reduction", REDUCTIONS)
     axis, operands = check.integer(axis, "axis"), (logits, y, sample_weight, class_weight, grad)
     plan, arrays = plan_losses(working_dtype(dtype), axis, options, *operands)
+    losses = np.empty(plan.row_shape, plan.dtype) if reduction == "none" else None
+    dtype = plan.dtype if reduction == "sum" else dtype
+    if 0 < plan.work < SMALL_WORK:
+        arguments = plan.mild_arguments(arrays, options, reduction == "mean", losses)
+        is_done, loss = mild_losses(*arguments)
+        if is_done:
+            return narrowed(loss if losses is None else losses, dtype)
+
     total, class_total = plan.weigh(arrays, options) if plan.work else (0.0, 0.0)
     if total <= 0:  # the kernel only knows that something is wrong: these say what
         check_outcomes(y, plan.soft, plan.n_classes, options)
@@ -151,12 +161,10 @@ def _loss(
                 check.check_non_negative(weights, name)
     if not suits_float32(options, total, class_total):
         plan, arrays = plan_losses(FLOAT64, axis, options, *operands)
+        losses = None if losses is None else np.empty(plan.row_shape)
 
     scale = mean_scale(total) if reduction == "mean" else 1.0
-    losses = np.empty(plan.row_shape, plan.dtype) if reduction == "none" else None
     loss = plan.run(arrays, options, scale, losses) if plan.work else 0.0
     if losses is not None:
         return narrowed(losses, dtype)
-    if reduction == "sum":
-        return narrowed(loss, working_dtype(dtype))
-    return narrowed(loss if total else math.nan, dtype)
+    return narrowed(loss if total or reduction == "sum" else math.nan, dtype)

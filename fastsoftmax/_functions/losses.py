@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
+from .._arguments.dtypes import LEAST_MILD, MOST_MILD
 from .._arguments.loss import are_targets, class_axis, ignored_label
 from .._kernels.formulas.options import Options, needs_blending
 from .._kernels.reductions import losses
@@ -16,11 +17,13 @@ from .._runtime.threads import count_shares
 from .axes import Form, Layout, dense_form
 from .plan import MOST_PLANS
 
+MILD = LEAST_MILD, MOST_MILD
+
 
 class LossPlan:
     """How to run the kernel on any arrays of these forms, whose shapes it checks.
 
-    The methods take `arrays`: the `id` or 0 of the logits, `y`, the two weights and the gradient.
+    The methods take `arrays`: the `id` of the logits, `y`, the two weights and the gradient.
     """
 
     def __init__(
@@ -63,6 +66,18 @@ class LossPlan:
             return logits, grad, y, by_class, 0, by_row, loss
         return logits, grad, 0, by_class, y, by_row, loss
 
+    def _scratch_size(self, options: Options) -> int:
+        has_rooms = self.soft or options.softcap or needs_blending(options, False, False)
+        return self.most_scratch if has_rooms else self.least_scratch
+
+    def mild_arguments(
+        self, arrays: tuple[int, ...], options: Options, is_mean: bool, out: NDArray | None
+    ) -> tuple:
+        """Those of the kernel `mild_losses`."""
+        operands = self._operands(arrays, 0 if out is None else id(out))
+        memory = np.empty(self._scratch_size(options), self.dtype)
+        return self.table.copy(), operands, self.cuts, options[:], is_mean, MILD, memory
+
     def weigh(self, arrays: tuple[int, ...], options: Options) -> tuple[float, float]:
         """The total weight, or a negative number for bad input; and the class weights' sum."""
         operands = self._operands(arrays, 0)
@@ -77,8 +92,7 @@ class LossPlan:
         most_bytes: int = sys.maxsize,
     ) -> float:
         """The sum of the losses. `out`, contiguous and of the plan's dtype, receives each row's."""
-        plain = not (self.soft or options.softcap or needs_blending(options, False, False))
-        size = self.least_scratch if plain else self.most_scratch
+        size = self._scratch_size(options)
         n_shares = count_shares(
             self.work, min(self.n_panels, most_bytes // (size * self.dtype.itemsize))
         )
@@ -117,4 +131,4 @@ def plan_losses(
     """
     forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in arrays]
     plan = _cached(dtype, axis, ignored_label(options), *forms)
-    return plan, tuple([0 if a is None else id(a) for a in arrays])
+    return plan, tuple(map(id, arrays))

@@ -31,6 +31,10 @@ SAMPLE_BLOCK = 32  # rows: they stay in cache between the logits and the gradien
 LARGEST_SAMPLE_BLOCK = 128  # once `coef` outgrows the cache, each pass over it should serve more
 CACHED_COEF_BYTES = 128 << 10
 SMALL_BLOCK_BYTES = 16 << 10  # narrow rows take more than SAMPLE_BLOCK, to spread a block's set-up
+NARROW_ROW_BYTES = 512  # up to here, a block's transpose may cost less than its lane sums
+LANE_SUM_COST = (
+    12  # a transpose pays while a tile's width over this exceeds d / K
+)
 FLUSH_SAMPLES = 2048  # gradient sums move to float64 this often, so their error is bounded
 SAMPLES_PER_COPY = 256  # from here an aligned copy of `coef` pays
 SAMPLES_PER_SHARE = 16  # fewer would not pay for clearing and adding another thread's gradient
@@ -55,6 +59,8 @@ STEPS_AHEAD = 4  # of a register tile: about the latency of the level-2 cache
 SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense product
 
 # --- Who owns what. These are where the loop nests were measured to cross.
+SMALL_COEF = 50_000  # entries; the copies of a larger one would each need fresh pages
+SMALL_LAYER = 1_500_000  # multiply-adds; up to here, Python's staging outlasts the arithmetic
 MANY_CLASSES = 96  # fewer would not fill the tiles of two threads
 MANY_UNFUSED_CLASSES = 256  # from here tiles win at any width, unless the fused pass can be used
 MANY_FEATURES = 2048  # fewer would leave each thread too short a run of each row

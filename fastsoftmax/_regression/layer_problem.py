@@ -1,6 +1,7 @@
 """The door of `loss_grad` and `linear_cross_entropy`: their arguments, checked."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._arguments.dtypes import FLOAT32, FLOAT64, gradient_dtype
 from .._arguments.out import check_out, check_writable, destination, spoils
 from .._data.dense import Batches, Dense
 from .._data.design import Linear
+from .._data.frames import is_frame
 from .._data.layers import Wanted
 from .._data.matching import warn_of_column_order
 from .._data.reading import as_numbers
@@ -26,27 +28,21 @@ class LayerProblem:
 
     def __init__(
         self,
-        X: Any,
-        y: Any,
-        coef: Any,
-        intercept: Any,
-        sample_weight: Any,
-        class_weight: Any,
+        inputs: tuple,
         options: Options,
         l2: float,
         reduction: str,
         dtype: Any,
+        needs_dense: bool,
     ) -> None:
-        check.check_choice(reduction, "reduction", check_loss.REDUCTIONS)
-        if l2 and reduction == "none":
-            raise ValueError(
-                f"l2 is {l2}, but must be 0 with reduction='none': the penalty belongs to no row"
-            )
+        X, y, coef, intercept, sample_weight, class_weight = inputs
         self.options, self.l2, self.reduction = options, l2, reduction
         if type(coef) is not np.ndarray:
             warn_of_column_order(X=X, coef=coef)
         coef, intercept = _read_layer(coef, intercept)
         self.samples, self.row_shape = _read_rows(X, y, sample_weight, coef.shape, options)
+        if needs_dense and self.samples.is_sparse and is_frame(X):  # of sparse columns
+            self.samples = replace(self.samples, X=Dense(as_numbers(X, 0, "X")))  # type: ignore[type-var]
         shape = len(coef), self.samples.shape[1]
         check.check_shape(coef, shape, "coef", "one column for each column of X")
         self.class_weight = check.weight_array(class_weight, shape[:1], "class_weight")

@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._arguments import checks as check
-from .._arguments.loss import loss_options
+from .._arguments.loss import REDUCTIONS, loss_options
 from .._arguments.out import deliver
 from .._data.layers import Wanted
 from .._functions.linear import layer_sums
+from .._kernels.formulas.options import Options
+from .layer_plan import run_if_small
 from .layer_problem import LayerProblem
+
+LOSS_ALONE = Wanted(coef=False, intercept=False, X=False)
 
 
 class LossGrad(NamedTuple):
@@ -61,11 +65,8 @@ def linear_cross_entropy(
     array([0.693, 5.007])
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
-    problem = LayerProblem(
-        X, y, coef, intercept, sample_weight, class_weight, options, 0.0, reduction, dtype
-    )
-    request = problem.request(Wanted(coef=False, intercept=False, X=False))
-    return problem.reduced(layer_sums(problem.samples, problem.model, request).loss)
+    arrays = X, y, coef, intercept, sample_weight, class_weight, None
+    return _evaluate(arrays, options, 0.0, reduction, dtype, LOSS_ALONE, None, 0.0).loss
 
 
 def loss_grad(
@@ -119,13 +120,36 @@ z_loss, dtype
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
     l2, skip_below = check.non_negative(l2, "l2"), check.fraction(skip_below, "skip_below")
-    problem = LayerProblem(
-        X, y, coef, intercept, sample_weight, class_weight, options, l2, reduction, dtype
-    )
+    arrays = X, y, coef, intercept, sample_weight, class_weight, grad_X
     wanted = Wanted(grad_coef is not False, intercept is not None, grad_X is not None)
-    given: Any = grad_coef if wanted.coef else None
+    given = grad_coef if wanted.coef else None
+    return _evaluate(arrays, options, l2, reduction, dtype, wanted, given, skip_below)
+
+
+def _evaluate(
+    arrays: tuple,
+    options: Options,
+    l2: float,
+    reduction: str,
+    dtype: Any,
+    wanted: Wanted,
+    grad_coef: Any,
+    skip_below: float,
+) -> LossGrad:
+    check.check_choice(reduction, "reduction", REDUCTIONS)
+    if l2 and reduction == "none":
+        raise ValueError(
+            f"l2 is {l2}, but must be 0 with reduction='none': the penalty belongs to no row"
+        )
+    if grad_coef is None and (
+        result := run_if_small(arrays, options, l2, reduction, dtype, wanted)
+    ):
+        return LossGrad(*result)
+
+    inputs, grad_X = arrays[:-1], arrays[-1]
+    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X)
     for_X = None if grad_X is None else problem.room_for_X(grad_X)
-    for_coef = None if given is None else problem.room_for_coef(given, grad_X)
+    for_coef = None if grad_coef is None else problem.room_for_coef(grad_coef, grad_X)
 
     request = problem.request(wanted, skip_below)
     sums = layer_sums(problem.samples, problem.model, request, for_coef, for_X)
@@ -134,6 +158,6 @@ z_loss, dtype
     by_feature, by_class = problem.rounded(sums.by_feature), problem.rounded(sums.by_class)
     return LossGrad(
         problem.reduced(sums.loss),
-        deliver(by_feature, given) if wanted.coef else None,
+        deliver(by_feature, grad_coef) if wanted.coef else None,
         by_class if wanted.intercept else None,
     )

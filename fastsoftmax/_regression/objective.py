@@ -7,10 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._arguments import checks as check
-from .._arguments.dtypes import FLOAT64, working_dtype
+from .._arguments.dtypes import FLOAT64, MOST_MILD, is_mild, working_dtype
+from .._arguments.loss import mean_scale
+from .._arguments.memory import check_memory
 from .._data.design import Linear, Sums
 from .._data.storage import read_samples
-from .._data.sums import accumulate, check_finite, hessian, total_weight
+from .._data.sums import accumulate, check_finite, hessian
+from .._functions.linear import Request, layer_sums, total_weight
+from .._kernels.formulas.options import PLAIN
 from .._kernels.regression.samples import Task
 
 
@@ -66,8 +70,11 @@ class Objective:
             raise ValueError("y has only one class: pass n_classes if there are others")
         check_finite(samples)
         self._dtype = working_dtype(samples.dtype, dtype)
-        self._total = total_weight(samples) if reduction == "mean" else 1.0
-        self._scale = 1 / self._total if self._total else 0.0
+        total = total_weight(samples, None, PLAIN)
+        if not (is_mild(total) and self._l2 < MOST_MILD):
+            self._dtype = FLOAT64
+        self._total = total if reduction == "mean" else 1.0
+        self._scale = mean_scale(self._total)
         self._shape = samples.n_classes, samples.shape[1] + self._fit_intercept
         self.n_params: int = math.prod(self._shape)
 
@@ -78,9 +85,8 @@ class Objective:
 
     def loss_grad(self, theta: ArrayLike) -> tuple[float, NDArray]:
         """The objective and its flat float64 gradient, as `minimize(..., jac=True)` wants them."""
-        sums = accumulate(
-            self._samples, Task.GRADIENT, self._linear(theta, "theta"), self._scale, None, self._l2
-        )
+        request = Request(self._scale, self._l2)
+        sums = layer_sums(self._samples, self._linear(theta, "theta"), request)
         return sums.loss if self._total else math.nan, self._flatten(sums)
 
     def hessp(self, theta: ArrayLike, v: ArrayLike) -> NDArray:
@@ -93,6 +99,8 @@ class Objective:
     def hessian(self, theta: ArrayLike) -> NDArray:
         """The `(n_params, n_params)` Hessian, computed in float64."""
         model, width = self._linear(theta, "theta")._replace(dtype=FLOAT64), self._shape[1]
+        # The sums for each pair of classes, their assembly, and the result in its final order.
+        check_memory(8 * 2.5 * self.n_params**2, f"a Hessian of {self.n_params:,} parameters")
         blocks = hessian(self._samples, model, self._scale)[:width, :, :width].transpose(1, 0, 3, 2)
         result = blocks.reshape(self.n_params, self.n_params)
         penalised = np.flatnonzero(np.arange(self.n_params) % width < self._samples.shape[1])

@@ -11,14 +11,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastsoftmax as fs
 from fastsoftmax._functions import linear
 from fastsoftmax._kernels import block_sizes
+from fastsoftmax._regression import layer_plan
 
 from ..functions.oracle import by_the_formula
 from ..helpers import fenced, make_problem, peak_bytes
 
 
-@pytest.fixture(params=["FewClasses", "ManyClasses", "ManyFeatures"])
+@pytest.fixture(params=["FewClasses", "ManyClasses", "ManyFeatures", "as chosen"])
 def nest(request, monkeypatch):
-    """Send every dense problem through one loop nest, in several pieces."""
+    """Send every dense problem through one loop nest, in several pieces, or leave the choice."""
+    if request.param == "as chosen":
+        return
+    monkeypatch.setattr(layer_plan, "plan_for", lambda *_: None)
     monkeypatch.setattr(linear, "choose_nest", lambda *_: getattr(linear, request.param))
     monkeypatch.setattr(block_sizes, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(block_sizes, "WIDE_PIECE_BYTES", 0)
@@ -48,6 +52,9 @@ def assert_layer_is_right(X, y, coef, intercept, working, l2=0.0, dtype=None, **
     result = fs.loss_grad(*arguments, l2=l2, grad_X=grad_X, grad_coef=grad_coef, **options)
     assert result.grad_coef is grad_coef
     assert result.grad_intercept.dtype == working
+    assert_close([*result, grad_X], expected, working)
+    grad_X.fill(np.nan)
+    result = fs.loss_grad(*arguments, l2=l2, grad_X=grad_X, **options)
     assert_close([*result, grad_X], expected, working)
     penalty = l2 / 2 * (coef.astype(float) ** 2).sum()
     assert_close([fs.linear_cross_entropy(*arguments, **options) + penalty], expected[:1], working)

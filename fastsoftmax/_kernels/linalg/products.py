@@ -82,7 +82,7 @@ def add_product(
     upcoming: int,
     pace: int,
     gap: int | None = None,
-) -> None:
+) -> int:
     """`out[k] += sum_i a[k, i] * b[i]`, where `a[k, i]` is `a_step` elements from `a[k, i + 1]`.
 
     The rows of `out` are padded to whole vectors. It prefetches as `dot_rows` does.
@@ -112,6 +112,7 @@ def add_product(
                 )
                 edge = add_products(edge, splat_each(left, i * a_step), entries)
             add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, 2, edge)
+    return upcoming
 
 
 @inline

@@ -131,11 +131,14 @@ def transpose(source: Rows, n_rows: int, n_columns: int, target: Rows) -> None:
     width = register_lanes(start)
     for i in range(0, n_rows, width):
         for j in range(0, n_columns, width):
-            square = load_square(
-                start + (i * step + j), step, n_rows - i, min(width, n_columns - j)
-            )
-            first = target[0] + (j * target[1] + i)
-            store_rows(first, target[1], n_columns - j, min(width, n_rows - i), transposed(square))
+            origin, first = start + (i * step + j), target[0] + (j * target[1] + i)
+            height, length = min(width, n_rows - i), min(width, n_columns - j)
+            if height == length == width:  # as constants, they need no masks or branches
+                square = transposed(load_square(origin, step, width, width))
+                store_rows(first, target[1], width, width, square)
+            else:
+                square = transposed(load_square(origin, step, height, length))
+                store_rows(first, target[1], length, height, square)
 
 
 @inline

@@ -177,3 +177,29 @@ def losses(
     for panel in range(start, stop):
         total += panel_loss(table, panels, panel, options, scale, scratch)
     totals[share] = total
+
+
+@kernel
+def mild_losses(
+    table: NDArray,
+    arrays: tuple,
+    cuts: tuple,
+    settings: tuple,
+    is_mean: bool,
+    mild: tuple[float, float],
+    memory: NDArray,
+) -> tuple[bool, float]:
+    """For small calls, `weigh` and then `losses`: whether it got that far, and the loss.
+
+    It does not if the input is bad or weighs nothing, or if a factor lies outside `mild`.
+    """
+    options = Options(*settings)
+    total, class_total = weigh(table, arrays, cuts, options.ignore_index)
+    for factor in total, class_total, options.softcap, options.z_loss:
+        if total <= 0 or (factor and not mild[0] < factor < mild[1]):
+            return False, 0.0
+    panels, scale = Panels(*cuts), 1 / total if is_mean else 1.0
+    scratch, loss = aligned(memory, memory), 0.0
+    for panel in range(panels.n_panels):
+        loss += panel_loss(table, panels, panel, options, scale, scratch)
+    return True, loss

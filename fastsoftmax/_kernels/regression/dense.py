@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 from ..._runtime.jit import inline, kernel, routine
 from ..._runtime.threads import Threaded, share_of
 from ..._simd.convert import SIZE_BITS
-from ..._simd.pointer import Pointer, pointer, pointer_at, register_lanes
+from ..._simd.pointer import Pointer, pointer, pointer_at, register_lanes, to_address
 from ..._simd.strip import along
-from ..._simd.target import CACHE_LINE, ROW_ALIGNMENT
+from ..._simd.target import CACHE_LINE, REGISTER_BYTES, ROW_ALIGNMENT
 from ..._simd.vector import by_precision
 from ..block_sizes import (
     CACHED_COEF_BYTES,
     FLUSH_SAMPLES,
+    LANE_SUM_COST,
     LARGEST_SAMPLE_BLOCK,
+    NARROW_ROW_BYTES,
     SAMPLE_BLOCK,
     SMALL_BLOCK_BYTES,
     TILE_COLUMNS,
@@ -33,6 +35,7 @@ from ..memory.blocks import (
     odd_lines,
     padded,
     rows_from,
+    transpose,
     write_block,
 )
 from .samples import Sizes, Task, has_direction, predictions, residuals
@@ -54,6 +57,7 @@ class Layout(NamedTuple):
     """Where the parts of a share's workspace start, in bytes, and the strides of their rows."""
 
     logits: int
+    columns: int  # a block of narrow rows, transposed; 0 if they are not
     staged: int  # a block of X, if it has to be converted
     partial: int  # the latest samples' sums
     flushed: int  # the earlier samples' sums, in float64
@@ -76,16 +80,23 @@ def plan(
     )
     if n_classes * row_bytes > CACHED_COEF_BYTES:
         block = max(block, padded(2 * n_classes, SAMPLE_BLOCK))
+    span = TILE_COLUMNS * REGISTER_BYTES // itemsize
+    is_narrow = n_samples >= span and n_features <= min(
+        NARROW_ROW_BYTES // itemsize, n_classes * span // LANE_SUM_COST
+    )
+    block = LARGEST_SAMPLE_BLOCK if is_narrow else block  # whole tiles of samples
     block = min(block, LARGEST_SAMPLE_BLOCK, padded(max(n_samples, 1), line))
     logit_step = odd_lines(block, itemsize)
     feature_step = padded(n_features, ROW_ALIGNMENT // itemsize)
     n_sums = 0 if task >= Task.SCORES else 2 * n_classes if task == Task.CURVATURE else n_classes
-    staged = 3 * n_classes * logit_step * itemsize
+    columns = 3 * n_classes * logit_step * itemsize
+    staged = columns + is_narrow * n_features * logit_step * itemsize
     partial = staged + min(block, n_samples) * feature_step * itemsize
     flushed = partial + n_sums * feature_step * itemsize
     totals = flushed + (n_sums * feature_step * 8 if n_samples > FLUSH_SAMPLES else 0)
     size = totals + padded(8 * (n_classes + 1), CACHE_LINE)
-    layout = Layout(0, staged, partial, flushed, totals, size, logit_step, feature_step, n_sums)
+    parts = 0, is_narrow * columns, staged, partial, flushed, totals, size
+    layout = Layout(*parts, logit_step, feature_step, n_sums)
     return Sizes(n_samples, n_features, n_classes, block), layout
 
 
@@ -108,6 +119,20 @@ def load_block(
         for j in range(len(row)):
             centred[j] = row[j] - middle[j]
     return staged
+
+
+@inline
+def block_logits(
+    logits: Rows, coef: Rows, x: Rows, shape: tuple, layout: Layout, upcoming: int, pace: int
+) -> int:
+    """`logits = coef @ x.T`, for the `shape` (classes, samples, features). It prefetches."""
+    n_logits, count, n_features = shape
+    if not (layout.columns and n_logits):
+        return dot_rows(logits, coef, x, n_logits, count, n_features, upcoming, pace)
+    columns = pointer_at(x[0], to_address(logits[0]) + layout.columns), layout.logit_step
+    transpose(x, count, n_features, columns)
+    clear(logits[0], n_logits * layout.logit_step)
+    return add_product(logits, coef, 1, columns, n_logits, count, n_features, upcoming, pace)
 
 
 @inline
@@ -161,7 +186,8 @@ def accumulate(
         x = load_block(X, start, count, n_features, model.centre, staged)
         upcoming = corner(X, start + count, 0).address
 
-        upcoming = dot_rows(logits, coef, x, n_logits, count, n_features, upcoming, pace)
+        shape = n_logits, count, n_features
+        upcoming = block_logits(logits, coef, x, shape, layout, upcoming, pace)
         residuals(task, sizes, outcomes, model.offsets, start, count, logits, intercept, totals)
         add_product(partial, logits, 1, x, n_sums, n_features, count, upcoming, pace)
 
@@ -247,6 +273,6 @@ def predict(
         count = min(block, stop - start)
         x = load_block(X, start, count, n_features, model.centre, staged)
         upcoming = corner(X, start + count, 0).address
-        dot_rows(logits, coef, x, n_classes, count, n_features, upcoming, pace)
+        block_logits(logits, coef, x, (n_classes, count, n_features), layout, upcoming, pace)
         if not predictions(task, n_classes, model.offsets, start, count, logits, intercept, out):
             finite[share] = False

@@ -26,6 +26,8 @@ from ..memory.blocks import (
 )
 from .dense import load_block
 
+CHUNK_TILES = STREAMED_ROWS // RUNS  # a chunk is a multiple of this many register tiles wide
+
 
 class Chunking(NamedTuple):
     n_samples: int
@@ -106,7 +108,7 @@ def backward(
     """`grad_coef (+)= residuals @ X`, and `grad_X = residuals.T @ coef`. Either may be absent."""
     n_samples, n_features, n_classes, chunk = chunking
     staged, r = rows_of(rooms[share]), rows_of(residuals)
-    sums, part = rows_from(staged, STREAMED_ROWS), chunk * RUNS // STREAMED_ROWS
+    sums, part = rows_from(staged, STREAMED_ROWS), chunk // CHUNK_TILES
     pace = run_pace(X, n_classes, register_lanes(rooms))
     for j in chunks_of(chunking, share, n_shares):
         width = min(chunk, n_features - j)

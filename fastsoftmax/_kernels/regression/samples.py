@@ -29,7 +29,17 @@ from ..formulas.cross_entropy import cross_entropy, sum_targets
 from ..formulas.outcomes import Outcomes
 from ..formulas.softmax import find_max, log_softmax, softmax
 from ..linalg.products import add_multiple
-from ..memory.blocks import Matrix, Rows, corner, fetch, flipped, read_block, rows_from, write_block
+from ..memory.blocks import (
+    Matrix,
+    Rows,
+    corner,
+    fetch,
+    flipped,
+    prefetch_rows,
+    read_block,
+    rows_from,
+    write_block,
+)
 
 
 class Task(enum.IntEnum):
@@ -126,6 +136,7 @@ def residuals(
     labels = fetch(corner(outcomes.labels, 0, start), 1, count, (label_buffer, 0))[0]
     weights = fetch(corner(outcomes.weights, 0, start), 1, count, (weight_buffer, 0))[0]
     is_given = task == Task.BACKWARD
+    prefetch_rows(flipped(outcomes.labels), start + count, start + 2 * count)
     soft_targets = first + (0 if is_given else 2 * n_classes * step)
     if offsets.address and not is_given:
         add_offsets(offsets, start, count, n_classes, logits)
