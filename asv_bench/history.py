@@ -13,6 +13,7 @@ SITE = HERE / ".asv" / "html"
 # A process for every case would be slow, and each suite's `setup_cache` runs all of them anyway.
 ONE_CASE_EACH = (
     r"^(kernels.*'predict|fits.*'digits'|scaling.(Threads|Growth.*, 1,)|startup"
+    r"|many_classes.*time.*x 1,000', 'gradients"
     r"|embedded.*'softmax', 2)"
 )
 OUR_COSTS = r"\.(time|peakmem)_.*'fastsoftmax'\)"  # no commit changes what naive NumPy costs

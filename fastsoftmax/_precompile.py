@@ -62,10 +62,13 @@ def _losses(dtype: type) -> None:
     X: np.ndarray = np.ones((12, 2), dtype)
     y = np.arange(len(X)) % 2
     cross_entropy_grad(X, y)
+    cross_entropy_grad(X, y, sample_weight=0.0)  # which the plan of a small call hands on
+    loss_grad(X, y, X[:3])
     loss_grad(X, y, X[:3], sample_weight=1.0)
-    loss_grad(X, y, X[:3], z_loss=1.0, l2=1.0)
-    many_classes: np.ndarray = np.ones((block_sizes.MANY_CLASSES_BYTES // 32, 2), dtype)
-    loss_grad(X, y, many_classes, grad_X=X.copy(), skip_below=0.5, l2=1.0)
+    loss_grad(X, y, X[:3], sample_weight=1.0, z_loss=1.0, l2=1.0)
+    large: np.ndarray = np.ones((block_sizes.LARGE_COEF_BYTES // 8, 2), dtype)
+    loss_grad(X, y, large, grad_X=X.copy(), skip_below=0.5, l2=1.0)  # many classes
+    loss_grad(large.T, y[:2], large.T)  # many features
 
 
 def _fits(dtype: type) -> None:

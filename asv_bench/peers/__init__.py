@@ -2,7 +2,7 @@
 
 import time
 
-from . import defaults, embedding, fits, kernels, limits, out_of_core, paths
+from . import defaults, embedding, fits, kernels, limits, many_classes, out_of_core, paths
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -14,6 +14,8 @@ SECTIONS = {
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),
+    "distilgpt2": ("language-models.md", many_classes.distilgpt2),
+    "classes": ("language-models.md", many_classes.other_shapes),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),
     "sweep": ("performance.md", kernels.sweep),

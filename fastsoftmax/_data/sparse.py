@@ -91,11 +91,11 @@ class Sparse(Design):
             sums,
             totals,
         )
-        by_feature, squares = np.empty((n_features, n_powers, n_classes)), np.empty(n_shares)
-        csr.collect(n_shares, sums, addresses[1], l2, by_feature, squares)
+        by_feature, penalty = np.empty((n_features, n_powers, n_classes)), np.empty(n_shares)
+        csr.collect(n_shares, sums, addresses[1], l2, by_feature, penalty)
         self._idle.append(workspace)
         by_class = totals.sum(axis=0)
-        loss = float(by_class[-1] + (l2 / 2 * squares.sum() if l2 else 0))
+        loss = float(by_class[-1] + penalty.sum())
         return Sums(loss, by_feature.reshape(n_features, n_powers * n_classes).T, by_class[:-1])
 
     def predict(self, task: Task, model: Linear, out: NDArray) -> bool:

@@ -32,9 +32,7 @@ LARGEST_SAMPLE_BLOCK = 128  # once `coef` outgrows the cache, each pass over it 
 CACHED_COEF_BYTES = 128 << 10
 SMALL_BLOCK_BYTES = 16 << 10  # narrow rows take more than SAMPLE_BLOCK, to spread a block's set-up
 NARROW_ROW_BYTES = 512  # up to here, a block's transpose may cost less than its lane sums
-LANE_SUM_COST = (
-    12  # a transpose pays while a tile's width over this exceeds d / K
-)
+LANE_SUM_COST = 12  # a transpose pays while a tile's width over this exceeds d / K
 FLUSH_SAMPLES = 2048  # gradient sums move to float64 this often, so their error is bounded
 SAMPLES_PER_COPY = 256  # from here an aligned copy of `coef` pays
 SAMPLES_PER_SHARE = 16  # fewer would not pay for clearing and adding another thread's gradient

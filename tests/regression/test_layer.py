@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -9,6 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
+from fastsoftmax._data.dense import Dense
+from fastsoftmax._data.design import Linear
+from fastsoftmax._data.samples import Samples
 from fastsoftmax._functions import linear
 from fastsoftmax._kernels import block_sizes
 from fastsoftmax._regression import layer_plan
@@ -194,6 +198,24 @@ def test_grad_coef_may_be_left_out_or_have_any_layout(rng, nest):
         assert_close([out], [grad_coef], float)
 
 
+def test_a_frame_of_sparse_columns_has_a_gradient(rng):
+    X, y, coef, _ = make_problem(rng, 9, 3, 4)
+    frame, grad_X = pd.DataFrame(X).astype(pd.SparseDtype(float, 0)), np.empty_like(X)
+    fs.loss_grad(frame, y, coef, grad_X=grad_X)
+    assert_close([grad_X], expected_layer(X, y, coef, 0)[3:], float)
+
+
+def test_centres_and_offsets_reach_every_nest(rng, nest):
+    X, y, coef, intercept = make_problem(rng, 150, 300, 6)
+    centre, offset, weights = rng.normal(size=300), rng.normal(size=(150, 6)), np.arange(150) % 3
+    samples = Samples(Dense(X).with_offset(offset), y, weights, 6)
+    sums = linear.layer_sums(samples, Linear(coef, intercept, X.dtype, centre), linear.Request(1.0))
+    options = {"sample_weight": weights, "reduction": "sum"}
+    assert_close(
+        sums, expected_layer(X - centre, y, coef, intercept + offset, **options)[:3], float
+    )
+
+
 def trained_layer(rng, n, d, n_classes):
     """Like a language model's: a few classes take nearly all of each row's probability."""
     X, coef = rng.normal(size=(n, d)) + 1, rng.normal(size=(n_classes, d)) * 4 / d**0.5
@@ -222,7 +244,7 @@ def test_skip_below_keeps_the_loss_and_nearly_the_gradients(rng, options):
     assert min(errors[0]) > 1e-5
 
 
-def test_float32_sums_do_not_drift_with_many_classes(rng, nest, monkeypatch):
+def test_float32_sums_do_not_drift(rng, nest, monkeypatch):
     monkeypatch.setattr(block_sizes, "PIECE_ROWS", 20)
     X, y, coef, intercept = make_problem(rng, 20, 3, 3, np.float32)
     result = fs.loss_grad(np.tile(X, (1000, 1)), np.tile(y, 1000), coef, intercept, softcap=9)

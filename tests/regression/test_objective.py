@@ -10,6 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
+from fastsoftmax._regression import layer_plan
 
 from ..helpers import fenced, make_problem, numerical_gradient, peak_bytes
 
@@ -43,6 +44,12 @@ COLUMNS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 81, 12
 CLASSES = [1, 2, 3, 4, 5, 6, 9, 10, 11, 16, 17, 21, 300]
 
 
+@pytest.fixture(autouse=True)
+def fused(monkeypatch):
+    """These arrays are small for speed, and are meant for the kernels of large ones."""
+    monkeypatch.setattr(layer_plan, "plan_for", lambda *_: None)
+
+
 def assert_matches_reference(X, y, coef, intercept, dtype, tolerance=30, **options):
     result = fs.loss_grad(X, y, coef, intercept, **options)
     dense = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, float)
@@ -61,6 +68,7 @@ def test_every_ragged_size(rng, dtype, form):
         [(n, 67, 7) for n in ROWS] + [(35, d, 7) for d in COLUMNS] + [(35, 19, k) for k in CLASSES]
     )
     sizes += [(n, d, k) for n in (1, 6, 32) for d in (0, 2, 19) for k in (33, 70)]
+    sizes += [(n, d, 11) for n in (63, 64, 65, 200) for d in (1, 16, 17, 33)]  # transposed
     sizes += [(3, 100, k) for k in (95, 96, 97, 300)]
     sizes += [tuple(map(rng.choice, (ROWS, COLUMNS, CLASSES))) for _ in range(40)]
     for size in sizes:

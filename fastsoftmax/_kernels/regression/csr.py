@@ -24,9 +24,10 @@ from ..._simd.pointer import (
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE, REGISTER_BYTES
 from ..._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
-from ..._simd.vector import first_lane, fma, splat, sum_lanes
+from ..._simd.vector import splat
 from ..block_sizes import SAMPLE_BLOCK, SPARSE_PREFETCH
 from ..formulas.outcomes import Outcomes
+from ..formulas.penalty import add_penalty
 from ..linalg.products import clear
 from ..memory.blocks import Matrix, Rows, aligned, entry, padded, rows_from, transpose
 from .samples import Sizes, Task, has_direction, predictions, residuals
@@ -156,22 +157,25 @@ def accumulate(
 
 @Threaded
 def collect(
-    share: int, n_shares: int, sums: NDArray, coef: int, l2: float, out: NDArray, squares: NDArray
+    share: int, n_shares: int, sums: NDArray, coef: int, l2: float, out: NDArray, totals: NDArray
 ) -> None:
-    """`out[j, power] = sums[:, power, j].sum(0) + l2 * coef[j]`, and the sum of `coef**2`."""
+    """`out[j, power] = sums[:, power, j].sum(0)`, with the penalty, whose value goes in `totals`."""
     n_features, n_powers, n_classes = out.shape
-    total = splat(out, 0.0)
-    first, stop = share_of(n_features, share, n_shares)
-    for j in range(first, stop):
-        weights = along(pointer_at(out, coef) + j * n_classes, n_classes, 0.0)
-        for power in range(n_powers):
-            result = along(pointer(out[j, power]), n_classes, 0.0)
-            for k in range(len(result)):
-                total, value = fma(weights[k], weights[k], total), weights[k] * l2
-                for part in range(len(sums)):
-                    value = value + along(pointer(sums[part, power, j]), n_classes, 0.0)[k]
-                result[k] = value
-    squares[share] = first_lane(sum_lanes(total))
+    penalty, (first, stop) = 0.0, share_of(n_features, share, n_shares)
+    for start in range(first, stop, SAMPLE_BLOCK):  # so that the penalty finds `out` in cache
+        count = min(SAMPLE_BLOCK, stop - start)
+        for j in range(start, start + count):
+            for power in range(n_powers):
+                result = along(pointer(out[j, power]), n_classes, 0.0)
+                for k in range(len(result)):
+                    value = splat(out, 0.0)
+                    for part in range(len(sums)):
+                        value = value + along(pointer(sums[part, power, j]), n_classes, 0.0)[k]
+                    result[k] = value
+        if l2:  # which never comes with a second power
+            weights = pointer_at(out, coef) + start * n_classes
+            penalty += add_penalty(l2, weights, count * n_classes, pointer(out[start]), True)
+    totals[share] = penalty
 
 
 @Threaded
