@@ -9,15 +9,15 @@ from numba import types
 
 from .._arguments.dtypes import gradient_dtype
 from .._functions import cross_entropy as public
+from .._kernels.embedded import pairs
 from .._kernels.embedded.linear_layer import mean_loss_grad
 from .._kernels.embedded.losses import (
-    DECLINED,
     denominator,
     label_cross_entropy,
     one_label_loss,
     soft_cross_entropy,
 )
-from .._kernels.embedded.one_row import line
+from .._kernels.embedded.one_row import DECLINED, line
 from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import Matrix, matrix
 from .._regression.loss_grad import LossGrad, loss_grad
@@ -84,7 +84,11 @@ def _loss(dtype: np.dtype, soft: bool, weights_ndim: int, is_one_label: bool, is
             raise ValueError("out does not have the shape of the result")
         if is_one_label:
             row, result = line(matrix(logits), like), line(matrix(grad), like)
-            value = one_label_loss(shape[1], row, int(np.intp(y)), 1.0, result, grad is not None)
+            label, with_grad = int(np.intp(y)), grad is not None
+            if shape[1] == 2 and 0 <= label < 2:
+                value = pairs.label_loss(row, label, result, with_grad)
+            else:
+                value = one_label_loss(shape[1], row, label, 1.0, result, with_grad)
             if value != DECLINED:
                 return dtype.type(value)
         weights, n_weights = matrix(sample_weight), shape_of(sample_weight)[1]

@@ -13,6 +13,7 @@ from .._functions import softmax as public
 from .._functions.plan import COLDEST
 from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, turned
 from .._kernels.embedded.one_row import ROW, line
+from .._kernels.embedded.pairs import PAIR
 from .._kernels.formulas import passes
 from .._kernels.formulas.passes import Passes
 from .._kernels.memory.blocks import Matrix, matrix
@@ -46,6 +47,8 @@ def _reducer(
     """
     in_place, guarded = ROW[function].in_place, GUARDED[function]
     together: Any = TOGETHER.get(function)
+    pair: Any = PAIR.get(function)
+    may_be_pair = bool(pair and not is_masked)
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     is_matrix, has_second = ndim == 2, weighted or not function.shifts
     one_row, plain_rows = (
@@ -86,6 +89,9 @@ def _reducer(
         is_mild = LEAST_MILD < temperature < MOST_MILD if may_widen else True
         if one_row and is_mild:
             lines = line(source, like), line(others, like), line(mask, uint8(0))
+            is_pair = shape[1] == 2 and coldness == 1
+            if may_be_pair and is_pair and pair(lines[0], line(result, like)):
+                return
             if in_place(shape[1], lines[0], lines[1], lines[2], coldness, line(result, like)):
                 return
         operands = Operands(source, others if has_second else matrix(None), mask, result)

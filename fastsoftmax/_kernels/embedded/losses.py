@@ -20,9 +20,7 @@ from ..memory.blocks import ABSENT, Matrix, corner, entry
 from ..memory.overlap import deliver, draft_of, may_overlap, spoils
 from ..reductions.weights import total_weight
 from ..variants import variant
-from .one_row import Line, line, log_total, suits_vectors
-
-DECLINED = -1.0  # no loss is negative
+from .one_row import DECLINED, Line, line, log_total, suits_vectors
 
 
 @inline

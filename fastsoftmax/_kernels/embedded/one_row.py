@@ -18,6 +18,8 @@ from ..formulas.passes import Passes, Strips
 from ..memory.blocks import Matrix, direct_rows, flipped
 from ..variants import variant
 
+DECLINED = -1.0  # in place of a loss, which is never negative
+
 Line: TypeAlias = tuple[Pointer, int]  # the first entry, and the elements between entries
 
 
@@ -51,8 +53,11 @@ def cooled(x: Strip, coldness: float, out: Strip) -> Strip:
 
 @inline
 def softmax(strips: Strips, coldness: float) -> None:
-    x, _, out = strips
-    formula.softmax(cooled(x, coldness, out), 1.0, out)
+    x, out = cooled(strips[0], coldness, strips[2]), strips[2]
+    top = formula.find_max(x)
+    peak, rest = formula.sum_all_exp(x, top, 1.0, out, True)
+    one = 1.0 + 0.0 * formula.unless_undefined(top, peak - 1.0)  # or NaN, without waiting for rest
+    formula.scale(out, one / (peak + rest))
 
 
 @inline
