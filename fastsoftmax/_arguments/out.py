@@ -60,20 +60,21 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype, name: str = "ou
         raise ValueError(f"{name} is a broadcast view, whose elements share memory")
 
 
-def spoils(out: NDArray, in_place: Sequence[Any], apart: Sequence[NDArray | None]) -> bool:
+def spoils(out: NDArray, in_place: Sequence[Any], apart: Sequence[Any]) -> bool:
     """Whether writing `out` could change an input before it has been read."""
+    is_own = out.flags.owndata  # two arrays that own their memory are apart: the quickest test
     for array in in_place:
-        if array is not None and array is not out and _overlaps(array, out, True):
+        may_overlap = array is not None and array is not out
+        if may_overlap and not (is_own and array.flags.owndata) and _overlaps(array, out, True):
             return True
-    for array in apart:  # noqa: SIM110, as a generator would take longer than a small kernel
-        if array is not None and _overlaps(array, out, False):
+    for array in apart:
+        may_overlap = array is not None and (array is out or not (is_own and array.flags.owndata))
+        if may_overlap and _overlaps(array, out, False):
             return True
     return False
 
 
 def _overlaps(array: NDArray, out: NDArray, in_place: bool) -> bool:
-    if array is not out and array.flags.owndata and out.flags.owndata:  # the quickest test
-        return False
     if not np.may_share_memory(array, out):
         return False
     if in_place and _elements(array) == _elements(out):

@@ -8,10 +8,11 @@ on those is checked on every call.
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
+from numpy.dtypes import ObjectDType
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
@@ -33,8 +34,12 @@ NAMES = {  # of `x` and `second`
     Operation.SOFTMAX_BACKWARD: ("p", "grad"),
     Operation.LOG_SOFTMAX_BACKWARD: ("log_p", "grad"),
 }
+_LOGSUMEXP = Operation.LOGSUMEXP  # bound once, because an enum's members are slow to look up
 NO_ENTRY = np.array(-np.inf)
 PYTHON_NUMBERS = float, int, bool
+
+# What makes a new result, what runs the operation as `choose_loop` says, and the result's shape.
+Plan: TypeAlias = tuple[Callable[[], NDArray], Callable[..., None], tuple[int, ...]]
 
 
 def apply(
@@ -54,7 +59,7 @@ def apply(
     else:
         temperature = max(check.check_temperature(temperature), COLDEST)
         is_mild = LEAST_MILD < temperature < MOST_MILD
-    if type(x) is not ndarray or (dtype := x.dtype).hasobject:
+    if type(x) is not ndarray or type(dtype := x.dtype) is ObjectDType:
         if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
 
@@ -67,17 +72,17 @@ def apply(
         axis = _integers(axis, x.ndim)
 
     if second is None and where is None and out is None and not keepdims and not return_sign:
-        plan = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides)
-        result = plan.allocate()
-        plan.run(id(x), id(result), 1.0 / temperature)
-        return result if plan.shape else result[()]
+        allocate, run, shape = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides)
+        result = allocate()
+        run(id(x), id(result), 1.0 / temperature)
+        return result if shape else result[()]
 
     given, second_form, mask_form, out_form = second, None, None, None
     is_number = type(second) in PYTHON_NUMBERS and operation not in BACKWARD
     if second is not None:
         if is_number:
             second = np.array(float(second))
-        elif type(second) is not ndarray or second.dtype.hasobject:
+        elif type(second) is not ndarray or type(second.dtype) is ObjectDType:
             second = check.real_array(second, NAMES[operation][1])
         second_form = second.dtype, second.shape, second.strides
         if operation not in BACKWARD:  # an array of weights may span all of float32's range
@@ -89,20 +94,24 @@ def apply(
         check_writable(out)
         out_form = out.dtype, out.shape, out.strides
     options = second_form, mask_form, out_form, is_number, keepdims, return_sign
-    plan = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides, *options)
-    if out is not None and plan.is_spoilt(out, x, second, where):
+    allocate, run, shape = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides, options)
+    if out is not None and (
+        spoils(out, (), (x, second, where))
+        if operation is _LOGSUMEXP
+        else spoils(out, (x, second), (where,))
+    ):
         apart = np.empty_like(out, subok=False)
         found = apply(operation, x, axis, temperature, where, apart, given, keepdims, return_sign)
         out[...] = apart
         return (out, found[1]) if return_sign else out
 
-    result = plan.allocate() if out is None else out
-    sign = plan.allocate() if return_sign else None
+    result = allocate() if out is None else out
+    sign = allocate() if return_sign else None
     if second is None and where is None and sign is None:
-        plan.run(id(x), id(result), 1.0 / temperature)
+        run(id(x), id(result), 1.0 / temperature)
     else:
-        plan.run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(sign))
-    if out is None and not plan.shape:
+        run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(sign))
+    if out is None and not shape:
         result = result[()]
     return result if sign is None else (result, sign[()])
 
@@ -134,71 +143,66 @@ def _hollow(form: Form) -> NDArray:
     return np.broadcast_to(np.empty((), form.dtype), form.shape)
 
 
-class Plan:
-    """How to run an operation on any arrays of these forms. Making it checks all that they show."""
+@functools.lru_cache(MOST_PLANS)
+def plan_for(
+    operation: Operation,
+    axis: Any,
+    is_mild: bool,
+    x_dtype: np.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    options: tuple = (None, None, None, False, False, False),
+) -> Plan:
+    """How to run an operation on any arrays of these forms. It checks all that the forms show."""
+    operation, x = Operation(operation), Form(x_dtype, shape, strides)
+    second, mask, out = (form and Form(*form) for form in options[:3])
+    is_number, keepdims, return_sign = options[3:]
+    reduces = operation is _LOGSUMEXP
+    shape = _checked_shape(operation, x, second, mask)
+    axes = check.normalise_axes(axis, len(shape))
+    dtype = joint_dtype(x.dtype, second.dtype if second else None, is_number)
+    like = np.float32(1) if dtype.itemsize < 8 and is_mild else np.float64(1)
 
-    def __init__(
-        self,
-        operation: Operation,
-        axis: Any,
-        is_mild: bool,
-        x_dtype: np.dtype,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...],
-        second: Any = None,
-        mask: Any = None,
-        out: Any = None,
-        is_number: bool = False,
-        keepdims: bool = False,
-        return_sign: bool = False,
-    ) -> None:
-        operation, x = Operation(operation), Form(x_dtype, shape, strides)
-        second, mask, out = (form and Form(*form) for form in (second, mask, out))
-        for form, name in zip((x, second), NAMES[operation], strict=True):
-            if form:
-                check.real_array(np.empty(0, form.dtype), name)
-        if operation in BACKWARD and not second:
-            raise TypeError("grad must hold real numbers, but is None")
-        self.reduces = operation is Operation.LOGSUMEXP
-        if self.reduces:
-            shape = weighted_shape(shape or (1,), second.shape if second else ())
-        axes = check.normalise_axes(axis, len(shape))
-        if mask:
-            check.mask_array(_hollow(mask), shape)
-        if second:
-            check.broadcast(_hollow(second), shape, "grad")
+    kept, dropped = kept_shape(shape, axes), axes if reduces and not keepdims else ()
+    if reduces:
+        fresh = dense_form(dtype, tuple([n for i, n in enumerate(kept) if i not in dropped]))
+    else:
+        fresh = dense_form(dtype, shape, x)
+    if out:
+        check_out(out, fresh.shape, dtype)
+    result, sign = (
+        (out or fresh).expanded(dropped),
+        fresh.expanded(dropped) if return_sign else None,
+    )
+    outputs = result, sign, dense_form(like.dtype, kept, result)
 
-        dtype = joint_dtype(x.dtype, second and second.dtype, is_number)
-        like = np.float32(1) if dtype.itemsize < 8 and is_mild else np.float64(1)
-        kept = kept_shape(shape, axes)
-        dropped = axes if self.reduces and not keepdims else ()
-        if self.reduces:
-            fresh = dense_form(dtype, tuple([n for i, n in enumerate(kept) if i not in dropped]))
-        else:
-            fresh = dense_form(dtype, shape, x)
-        if out:
-            check_out(out, fresh.shape, dtype)
-        self.shape, self.allocate = fresh.shape, fresh.allocator()
-
-        result, sign = (out or fresh).expanded(dropped), fresh.expanded(dropped)
-        outputs = result, sign if return_sign else None, dense_form(like.dtype, kept, result)
-        if 0 in fresh.shape:
-            self.run: Callable[..., None] = lambda *arguments: None
-        elif 0 in shape:  # a logsumexp of no entries is that of one `-inf`
-            stream = Stream(operation, Layout((NO_ENTRY, None, None, *outputs), kept, axes, like))
-            self.run = lambda x, *others: stream.run(id(NO_ENTRY), *others)
-        else:
-            self.run = choose_loop(
-                operation, Layout((x, second, mask, *outputs), shape, axes, like)
-            )
-
-    def is_spoilt(self, out: NDArray, x: NDArray, second: Any, mask: Any) -> bool:
-        if self.reduces:
-            return spoils(out, (), (x, second, mask))
-        return spoils(out, (x, second), (mask,))
+    allocate = fresh.allocator()
+    if 0 in fresh.shape:
+        return allocate, lambda *arguments: None, fresh.shape
+    if 0 in shape:  # a logsumexp of no entries is that of one `-inf`
+        stream = Stream(operation, Layout((NO_ENTRY, None, None, *outputs), kept, axes, like))
+        return allocate, lambda x, *others: stream.run(id(NO_ENTRY), *others), fresh.shape
+    layout = Layout((x, second, mask, *outputs), shape, axes, like)
+    return allocate, choose_loop(operation, layout), fresh.shape
 
 
-plan_for = functools.lru_cache(MOST_PLANS)(Plan)
+def _checked_shape(
+    operation: Operation, x: Form, second: Form | None, mask: Form | None
+) -> tuple[int, ...]:
+    """What the operands broadcast to, once their dtypes have been accepted."""
+    if operation in BACKWARD and not second:
+        raise TypeError("grad must hold real numbers, but is None")
+    for form, name in zip((x, second), NAMES[operation], strict=True):
+        if form:
+            check.real_array(np.empty(0, form.dtype), name)
+    shape = x.shape
+    if operation is _LOGSUMEXP:
+        shape = weighted_shape(shape or (1,), second.shape) if second else shape or (1,)
+    elif second:
+        check.broadcast(_hollow(second), shape, "grad")
+    if mask:
+        check.mask_array(_hollow(mask), shape)
+    return shape
 
 
 def weighted_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.jacobian import jacobians
 from .._runtime.threads import count_shares
 from .._simd.convert import KINDS
+from .jacobian import jacobian_plan
 from .plan import COLDEST, apply
 
 Axis = int | tuple[int, ...] | None
@@ -195,16 +196,5 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
            [-0.25,  0.25]])
     """
     p = check.real_array(p, "p")
-    if p.ndim == 0:
-        raise ValueError("p must have a class axis, but is a scalar")
     temperature = max(check.check_temperature(temperature), COLDEST)
-    shape, dtype = (*p.shape, p.shape[-1]), result_dtype(p.dtype)
-    check_memory(p.size * shape[-1] * dtype.itemsize, f"a Jacobian of shape {shape}")
-    out = np.empty(shape, dtype)
-    if p.size:
-        is_single = out.itemsize < 8 and is_mild(temperature)
-        p = np.ascontiguousarray(p, FLOAT32 if is_single else FLOAT64)
-        n_shares = count_shares(out.size, p.size)
-        memory = np.empty((n_shares, p.shape[-1]), p.dtype)
-        jacobians(n_shares, p.size, id(p), id(out), KINDS[out.dtype], 1 / temperature, memory)
-    return out
+    return jacobian_plan(p.dtype, p.shape, is_mild(temperature))(p, 1 / temperature)

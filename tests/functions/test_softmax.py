@@ -344,7 +344,7 @@ def test_backward_on_one_very_long_row(rng):
     assert_allclose(fs.softmax_backward(p, grad, 0), p * (grad - p @ grad), atol=1e-17)
 
 
-@pytest.mark.parametrize("shape", [(1,), (4,), (3, 2, 5), (2, 60), (0, 3), (3, 0)])
+@pytest.mark.parametrize("shape", [(1,), (4,), (3, 2, 5), (31, 60), (0, 3), (3, 0)])
 def test_the_jacobian_agrees_with_the_formula_and_the_backward_functions(rng, shape):
     x, grad = rng.normal(size=(2, *shape))
     p = fs.softmax(x, -1, temperature=2)

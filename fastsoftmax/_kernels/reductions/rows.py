@@ -12,12 +12,12 @@ from typing import TypeAlias
 from ..._runtime.jit import inline, routine
 from ..._simd.elementary import exp, exp_of_product, log1p
 from ..._simd.pointer import lanes, stack
-from ..._simd.strip import Strip, along, moved, prefetch_ahead, row_max, row_sum
+from ..._simd.strip import along, moved, prefetch_ahead, row_max, row_sum
 from ..._simd.summation import add, empty_sum, value
 from ..._simd.target import VECTOR_BYTES
 from ..._simd.vector import Vector, first_lane, load, maximum, splat, store, where
 from ..block_sizes import ROW_BATCH_BYTES
-from ..formulas.softmax import Operation, excess_over_top, find_max, gap, gap_factors, sum_exp
+from ..formulas.softmax import Operation, excess_over_top, find_max, gap_factors
 from ..memory.blocks import Rows
 from ..variants import variant
 
@@ -26,17 +26,16 @@ Terms: TypeAlias = tuple[Vector, Vector, Vector]  # to keep in `out`, to hold ba
 
 
 @inline
-def exponentials(x: Vector, top: Vector, coldness: float, largest: Vector) -> Terms:
+def exponentials(difference: Vector, factor: float, largest: Vector) -> Terms:
     """Softmax takes no logarithm, so all its terms are summed alike."""
-    difference, factor = gap_factors(x, top, coldness)
     term = exp_of_product(difference, factor)
     return term, largest, term
 
 
 @inline
-def logits(x: Vector, top: Vector, coldness: float, largest: Vector) -> Terms:
+def logits(difference: Vector, factor: float, largest: Vector) -> Terms:
     """Holding back each lane's largest term keeps the top out of the sum, with no comparison."""
-    shifted = gap(x, top, coldness)
+    shifted = difference * factor
     term = exp(shifted)
     return shifted, maximum(largest, term), where(largest < term, largest, term)
 
@@ -66,12 +65,6 @@ def subtract(kept: Vector, normaliser: float) -> Vector:
     return kept - normaliser
 
 
-@inline
-def shift_by_infinity(x: Strip, top: Vector, out: Strip) -> None:
-    for j in range(len(x)):
-        out[j] = where(x[j] == top, 0.0, x[j] - top)
-
-
 def _along(
     name: str, terms: Callable, normaliser: Callable, normalise: Callable | None
 ) -> Callable:
@@ -80,61 +73,62 @@ def _along(
 
     @inline
     @variant(name)
-    def advance(j: int, strips: tuple, coldness: float, constants: tuple, found: tuple) -> tuple:
-        """Take vector `j` of the three rows in hand."""
+    def advance(j: int, is_plain: bool, strips: tuple, constants: tuple, found: tuple) -> tuple:
+        """Take vector `j` of the rows in hand. A plain row has a finite top and no temperature."""
         row, kept, later, earlier = strips
-        top, has_earlier, earlier_normaliser = constants
-        held, rest, later_top = found
+        top, coldness, has_earlier, earlier_normaliser = constants
+        held, summed, later_top = found
         prefetch_ahead(later, j)
-        later_top = maximum(later_top, later[j])
-        partial, held, term = terms(row[j], top, coldness, held)
+        entry, later_top = row[j], maximum(later_top, later[j])
+        difference, factor = gap_factors(entry, top, 1.0 if is_plain else coldness)
+        if not is_plain:
+            difference = where(entry == top, 0.0, difference)
+        partial, held, term = terms(difference, factor, held)
         if keeps:
             kept[j] = partial
             prefetch_ahead(kept, j)
             if has_earlier:
                 earlier[j] = normalise(earlier[j], earlier_normaliser)  # type: ignore[misc]
-        return held, add(rest, j, term), later_top
+        return held, add(summed, j, term), later_top
 
     @routine
     @variant(name)
     def along_rows(n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float) -> None:
+        if n_rows == 0:
+            return
         (like, x_step), (start, out_step) = x, out
         first_row, first_out = along(like, n_entries, -inf), along(start, n_entries, -inf)
+        n_whole, fitting = (
+            n_entries // lanes(like),
+            ROW_BATCH_BYTES // VECTOR_BYTES // len(first_row),
+        )
+        batch = min(fitting or 1, min(lanes(like), n_rows))
         tops, later_tops = stack(like, MOST_LANES), stack(like, MOST_LANES)
         peaks, rests = stack(like, MOST_LANES), stack(like, MOST_LANES)
         normalisers = stack(like, MOST_LANES)
-        batch = max(1, min(ROW_BATCH_BYTES // (len(first_row) * VECTOR_BYTES), lanes(like), n_rows))
-        n_whole = n_entries // lanes(like)
-        for ones in tops, peaks, rests:  # for the lanes that have no row
-            store(ones, splat(like, 1.0))
-        for i in range(min(batch, n_rows)):
+        for line in tops, peaks, rests:  # for the lanes that have no row
+            store(line, splat(like, 1.0))
+        for i in range(batch):
             later_tops[i] = first_lane(find_max(moved(first_row, i * x_step)))
 
         for first in range(0, n_rows, batch):
             count = min(batch, n_rows - first)
             for slot in range(count):
                 i, tops[slot] = first + slot, later_tops[slot]
-                row, top = moved(first_row, i * x_step), splat(like, tops[slot])
+                row, kept = moved(first_row, i * x_step), moved(first_out, i * out_step)
                 later = moved(first_row, min(i + batch, n_rows - 1) * x_step)
-                kept = moved(first_out, i * out_step)
-                if keeps and abs(tops[slot]) == inf:  # `row - top` would hold NaN
-                    shift_by_infinity(row, top, kept)
-                    row, top = kept, splat(like, 0.0)
-
                 strips = row, kept, later, moved(kept, -batch * out_step)
-                constants = top, first > 0, normalisers[slot]
+                constants = splat(like, tops[slot]), coldness, first > 0, normalisers[slot]
                 j, found = 0, (splat(like, 0.0), empty_sum(like), splat(like, -inf))
-                # The first loop compiles with no temperature, and no checks for a partial vector.
-                while j < n_whole and coldness == 1:
-                    j, found = j + 1, advance(j, strips, 1.0, constants, found)
+                if coldness == 1 and abs(tops[slot]) < inf:
+                    while j < n_whole:  # unlike `for`, this drops the checks for a partial vector
+                        j, found = j + 1, advance(j, True, strips, constants, found)
                 while j < len(row):
-                    j, found = j + 1, advance(j, strips, coldness, constants, found)
+                    j, found = j + 1, advance(j, False, strips, constants, found)
                 held, summed, later_top = found
-                peak = row_sum(row, where(held == 1.0, held, 0.0))
-                rest = row_sum(row, value(summed) + where(held == 1.0, 0.0, held))
-                if reduces and abs(tops[slot]) == inf:
-                    peak, rest = sum_exp(row, top, coldness, row, False)
-                peaks[slot], rests[slot] = first_lane(peak), first_lane(rest)
+                peak = where(held == 1.0, held, 0.0)
+                peaks[slot] = first_lane(row_sum(row, peak))
+                rests[slot] = first_lane(row_sum(row, value(summed) + (held - peak)))
                 later_tops[slot] = first_lane(row_max(row, later_top))
 
             store(normalisers, normaliser(load(tops), load(peaks), load(rests)))
@@ -143,7 +137,7 @@ def _along(
                     start[(first + slot) * out_step] = normalisers[slot]
 
         if keeps:
-            for i in range(max(n_rows - batch, 0), n_rows):
+            for i in range(n_rows - batch, n_rows):
                 kept, last_normaliser = moved(first_out, i * out_step), normalisers[i % batch]
                 for j in range(len(kept)):
                     kept[j] = normalise(kept[j], last_normaliser)  # type: ignore[misc]
