@@ -52,7 +52,7 @@ def _array_functions(dtype: type) -> None:
     for axis in 0, 1:
         softmax_backward(x, x, axis)
         log_softmax_backward(x, x, axis)
-    softmax_jacobian(x[0, :2])
+    softmax_jacobian(x[:, : block_sizes.SHORT_ROW])
     merge_parts(np.ones((2, 3, 1), dtype), 1.0)
     top_k(x, 2)
     sample(x, rng=0)

@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arguments import checks as check
-from .._arguments.dtypes import FLOAT32, FLOAT64, is_mild, result_dtype
-from .._arguments.memory import check_memory
+from .._arguments.dtypes import is_mild
 from .._kernels.formulas.softmax import Operation
-from .._kernels.reductions.jacobian import jacobians
-from .._runtime.threads import count_shares
-from .._simd.convert import KINDS
 from .jacobian import jacobian_plan
 from .plan import COLDEST, apply
 
