@@ -311,6 +311,22 @@ def test_labels_of_any_kind_keep_their_order_in_the_marginal_effects():
         pd.testing.assert_frame_equal(other, effects[0])
 
 
+def test_a_frame_of_counts_is_matched_and_referred_to_by_name():
+    counts = pd.get_dummies(Y).add_prefix("party ")
+    model = fs.fit(X, counts, C=inf)
+    summary = fs.summarize(model, X, counts.iloc[:, ::-1], reference="party 2")
+    assert_same(summary, summary_of(X, Y, reference=2))
+
+
+def test_a_fit_on_timestamps_is_at_its_optimum(rng):
+    plain, y, *_ = make_problem(rng, 500, 3, 3)
+    expected, stamped = summary_of(plain, y).coef_se, plain + np.array([1.7e9, 1e6, 0])
+    for rows in stamped, scipy.sparse.csr_array(stamped):
+        assert_allclose(summary_of(rows, y).coef_se, expected, 1e-4)
+    with_ones = summary_of(np.c_[stamped, np.ones(500)], y, fit_intercept=False)
+    assert_allclose(with_ones.coef_se[:, :3], expected, 1e-4)
+
+
 def test_both_tables_show_the_fit_statistics():
     summary = summary_of(X.rename(columns={"age": "age<30"}), Y, cluster=GROUPS, level=0.9)
     table = ElementTree.fromstring(summary._repr_html_())
