@@ -74,7 +74,8 @@ def _losses(dtype: type) -> None:
 def _fits(dtype: type) -> None:
     # Few samples and many features, so that the fit is quick but too large for Newton's method.
     wide: np.ndarray = np.random.default_rng(0).normal(size=(12, limits.NEWTON_PARAMETERS // 3))
-    for X in wide.astype(dtype), wide[:, :2].astype(dtype), _Identity(wide.shape[1], dtype):
+    wide = wide.astype(dtype)
+    for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
         for l1_ratio in 0.0, 0.5:
             _fit(X, np.arange(X.shape[0]) % 3, l1_ratio)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT64
-from .._data import sums
+from .._data import hessians, sums
 from .._data.columns import typical_row
 from .._data.dense import Dense
 from .._data.design import Linear
@@ -113,7 +113,7 @@ def likelihood(
         gradient += chunk.residuals().T @ Z
         # The offset supplies the logits, so the kernels need no coefficients in this basis.
         whitened = Samples(Dense(Z).with_offset(chunk.log_p), chunk.targets, None, n_classes)
-        hessian += sums.hessian(whitened, nothing, 1.0)
+        hessian += hessians.hessian(whitened, nothing, 1.0)
     information = hessian[:size, others, :size][..., others].transpose(1, 0, 3, 2)
     return value, gradient[others].ravel(), information.reshape(others.sum() * size, -1)
 

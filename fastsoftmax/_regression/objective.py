@@ -11,8 +11,9 @@ from .._arguments.dtypes import FLOAT64, MOST_MILD, is_mild, working_dtype
 from .._arguments.loss import mean_scale
 from .._arguments.memory import check_memory
 from .._data.design import Linear, Sums
+from .._data.hessians import hessian
 from .._data.storage import read_samples
-from .._data.sums import accumulate, check_finite, hessian
+from .._data.sums import accumulate, check_finite
 from .._functions.linear import Request, layer_sums, total_weight
 from .._kernels.formulas.options import PLAIN
 from .._kernels.regression.samples import Task

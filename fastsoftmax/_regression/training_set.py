@@ -116,9 +116,12 @@ class TrainingSet:
         return int(constant.argmax()) if constant.any() and not self.fit_intercept else None
 
     def cold_start(self) -> NDArray:
-        """The best parameters that ignore the features and the offset."""
+        """The best parameters that ignore the features; with an offset, a guess at them."""
         theta = np.zeros((self.samples.shape[1] + 1, len(self.totals)))
         theta[-1] = self._cold_intercept()
+        if self.fit_intercept:
+            handicaps = sums.offset_handicaps(self.samples) / self.totals
+            theta[-1] -= handicaps - handicaps.mean()
         return theta
 
     def _cold_intercept(self) -> NDArray:

@@ -161,15 +161,19 @@ def run(hard):
     return Result(model, gap, "".join(str(warning.message) for warning in caught))
 
 
+def has_optimum(hard, result):
+    return hard.options["C"] < np.inf and "separable," not in result.complaint
+
+
 def main(count, first=0):
     tally = collections.Counter()
     for seed in range(first, first + count):
         hard = generate(seed)
         result = run(hard)
-        has_optimum = hard.options["C"] < np.inf and "separable," not in result.complaint
-        tally.update(false=not result.is_honest, penalised=has_optimum)
-        tally.update(converged=has_optimum and result.model.converged)
-        if not result.is_honest or (has_optimum and not result.model.converged):
+        is_due = has_optimum(hard, result)
+        tally.update(false=not result.is_honest, penalised=is_due)
+        tally.update(converged=is_due and result.model.converged)
+        if not result.is_honest or (is_due and not result.model.converged):
             verdict = "short" if result.is_honest else "FALSE"
             found = (
                 f"bound {result.model.gap:.0e}, gap {result.gap:.0e}, {result.model.n_iter} steps"

@@ -163,7 +163,7 @@ def test_generated_hard_problems(seed):
     hard = hard_problems.generate(seed)
     result = hard_problems.run(hard)
     assert result.is_honest, hard
-    assert result.model.converged or "is separable" in result.complaint, hard
+    assert result.model.converged or not hard_problems.has_optimum(hard, result), hard
 
 
 def test_separation_names_its_features_and_classes(solver):

@@ -159,7 +159,7 @@ def accumulate(
 def collect(
     share: int, n_shares: int, sums: NDArray, coef: int, l2: float, out: NDArray, totals: NDArray
 ) -> None:
-    """`out[j, power] = sums[:, power, j].sum(0)`, with the penalty, whose value goes in `totals`."""
+    """`out[j, power] = sums[:, power, j].sum(0)`, with the penalty. `totals` gets its value."""
     n_features, n_powers, n_classes = out.shape
     penalty, (first, stop) = 0.0, share_of(n_features, share, n_shares)
     for start in range(first, stop, SAMPLE_BLOCK):  # so that the penalty finds `out` in cache

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._data.sums import hessian_work
+from ..._data.hessians import hessian_work
 from . import limits, newton, orthant
 from .algebra import dot
 from .certificate import corrects_intercepts, expected_charge, prove

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._data.hessians import hessian_work
 from ..._data.samples import AnySamples
-from ..._data.sums import hessian_work
 from . import lasso, limits, orthant
 from .algebra import Cholesky, plus
 from .conjugate import newton_step

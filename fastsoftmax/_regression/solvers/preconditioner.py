@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._data.sums import add_weighted_grams
+from ..._data.draws import add_weighted_grams
 from ..._kernels.linalg.vectors import scale_centred
 from ..._kernels.memory.blocks import aligned_zeros
 from ..._runtime.threads import count_shares

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._arguments.dtypes import FLOAT64
+from ..._data import draws, hessians
 from ..._data import sums as over
 from ..._data.columns import Columns
 from ..._data.design import Linear
+from ..._data.draws import Draw
 from ..._data.samples import AnySamples, Samples
 from ..._data.sparse import Sparse
-from ..._data.sums import Draw
 from ..._kernels.regression.samples import Task
 
 
@@ -163,7 +164,7 @@ class Problem:
 
     def hessian(self, theta: NDArray, free: NDArray) -> NDArray:
         """Among the `free` parameters, which are ascending positions in `theta.ravel()`."""
-        hessian = over.hessian_among(self.samples, self._linear(theta), self.scale, free)
+        hessian = hessians.hessian_among(self.samples, self._linear(theta), self.scale, free)
         hessian = np.ascontiguousarray(hessian)
         np.einsum("jj->j", hessian)[:] += self.l2s[free // theta.shape[1]]
         return hessian
@@ -178,11 +179,11 @@ class Problem:
 
     def confusion(self, theta: NDArray) -> NDArray:
         """The sum of `w p_k p_m` for each pair of different classes."""
-        return over.confusion(self.samples, self._linear(theta)) * self.scale
+        return hessians.confusion(self.samples, self._linear(theta)) * self.scale
 
     def draw(self, theta: NDArray, groups: NDArray | None, rates: NDArray) -> Draw:
         """Rows drawn with chance `rates * h`, weighted so that their sums estimate sums of `h`."""
-        draw = over.draw(self.samples, self._linear(theta), groups, rates * self.scale)
+        draw = draws.draw(self.samples, self._linear(theta), groups, rates * self.scale)
         return draw._replace(weights=draw.weights * self.scale)
 
     def largest_move(self, theta: NDArray, step: NDArray) -> float:
