@@ -76,8 +76,9 @@ def _fits(dtype: type) -> None:
     wide: np.ndarray = np.random.default_rng(0).normal(size=(12, limits.NEWTON_PARAMETERS // 3))
     wide = wide.astype(dtype)
     for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
-        for l1_ratio in 0.0, 0.5:
-            _fit(X, np.arange(X.shape[0]) % 3, l1_ratio)
+        for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 0.5):
+            _fit(X, np.arange(X.shape[0]) % 3, C, l1_ratio)
+    _fit(wide[:, :40], np.arange(len(wide)), 0.01, 1.0)  # a working set of few parameters
 
 
 def _compiled_callers(dtype: type) -> None:
@@ -91,9 +92,9 @@ def _compiled_callers(dtype: type) -> None:
     call_everything(np.ones((2, 2), dtype), np.arange(2))
 
 
-def _fit(X: object, y: np.ndarray, l1_ratio: float) -> None:
-    trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, tol=1e-3, max_iter=20))
-    trainer.fit(1.0, None)[0].predict(X)
+def _fit(X: object, y: np.ndarray, C: float, l1_ratio: float) -> None:
+    trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, max_iter=20))
+    trainer.fit(C, None)[0].predict(X)
 
 
 class _Identity:

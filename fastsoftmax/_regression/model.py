@@ -51,6 +51,7 @@ class Model:
 
     Examples
     --------
+    >>> import numpy as np
     >>> model = Model(np.array([[-1.0], [1.0]]), np.zeros(2), np.array(["low", "high"]))
     >>> model.predict([[-3.0], [2.0]]).tolist()
     ['low', 'high']

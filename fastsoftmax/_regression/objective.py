@@ -43,6 +43,7 @@ class Objective:
 
     Examples
     --------
+    >>> import numpy as np
     >>> from scipy.optimize import minimize
     >>> objective = Objective([[0.0], [0.0], [0.0], [1.0]], [0, 0, 1, 1], l2=0.1)
     >>> result = minimize(objective.loss_grad, np.zeros(objective.n_params), jac=True)

@@ -194,6 +194,7 @@ def summarize(
 
     Examples
     --------
+    >>> import numpy as np
     >>> from fastsoftmax import fit
     >>> X, counts = [[0], [1]], [[20, 10], [10, 20]]
     >>> summary = summarize(fit(X, counts, C=np.inf), X, counts)

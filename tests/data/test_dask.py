@@ -86,7 +86,8 @@ def test_a_fit_matches_the_one_in_memory(cluster, solver, form, l1_ratio):
     model = fs.fit(features, y, C=0.1, l1_ratio=l1_ratio)
     expected = fs.fit(features.compute(), Y, C=0.1, l1_ratio=l1_ratio)
     assert_allclose(objective(model, X, Y), objective(expected, X, Y), rtol=1e-6)
-    assert abs(model.n_iter - expected.n_iter) <= 3
+    if form is np.asarray:  # sparse rows in memory have solvers of their own
+        assert abs(model.n_iter - expected.n_iter) <= 3
 
 
 def test_objective_path_and_summary(scheduler):

@@ -81,9 +81,9 @@ def plan(
     if n_classes * row_bytes > CACHED_COEF_BYTES:
         block = max(block, padded(2 * n_classes, SAMPLE_BLOCK))
     span = TILE_COLUMNS * REGISTER_BYTES // itemsize
-    is_narrow = n_samples >= span and n_features <= min(
-        NARROW_ROW_BYTES // itemsize, n_classes * span // LANE_SUM_COST
-    )
+    narrow = min(NARROW_ROW_BYTES // itemsize, n_classes * span // LANE_SUM_COST)
+    # Not for predictions, whose bits must not depend on how many rows there are.
+    is_narrow = task < Task.SCORES and n_samples >= span and n_features <= narrow
     block = LARGEST_SAMPLE_BLOCK if is_narrow else block  # whole tiles of samples
     block = min(block, LARGEST_SAMPLE_BLOCK, padded(max(n_samples, 1), line))
     logit_step = odd_lines(block, itemsize)
