@@ -3,9 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._kernels.linalg.gram import assemble_hessian
-from .._kernels.memory.blocks import aligned_zeros
+from .._kernels import block_sizes
+from .._kernels.linalg.gram import (
+    CLASS_PADDING,
+    add_parameter_grams,
+    assemble_hessian,
+    assemble_parameters,
+)
+from .._kernels.memory.blocks import aligned_zeros, matrix
 from .._kernels.regression.samples import Task
+from .._runtime.threads import count_shares
 from .design import Linear
 from .draws import Draw, add_weighted_grams
 from .samples import AnySamples, Samples, add, over_blocks
@@ -57,58 +64,42 @@ def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArra
 @over_blocks(add)
 def _partial_hessian(block: Samples, model: Linear, scale: float, free: NDArray) -> NDArray:
     """`-sum_i w_i (p_ik x_ij) (p_im x_il)`, with `p (1 - p)` for `-p p` within each class."""
-    features, classes = np.divmod(free, block.n_classes)
-    kept = np.isin(np.arange(block.shape[1]), features)
-    columns = np.append(np.cumsum(kept) - 1, kept.sum())[features]
-    members = {k: np.flatnonzero(classes == k) for k in np.unique(classes)}
-    across, within = _Gram(len(free)), {k: _Gram(len(own)) for k, own in members.items()}
-    for rows, p in predicted(block, Task.PROBABILITIES, model, len(free) + block.n_classes):
-        masses, X = scale * block.masses(rows), _with_ones(block, rows, kept, model.centre)
+    order = np.argsort(free % block.n_classes, kind="stable")
+    (features, classes), size = np.divmod(free[order], block.n_classes), len(free)
+    starts = np.searchsorted(classes, np.arange(block.n_classes + 1))
+    # Sparse rows are made dense, so only in the columns that are needed.
+    kept = np.full(block.shape[1] + 1, not block.is_sparse)
+    kept[features] = kept[-1] = True
+    columns, kept = (np.cumsum(kept) - 1)[features], kept[:-1]
+    centre = np.zeros(kept.sum()) if model.centre is None else model.centre[kept]
+
+    work = len(block.y) * size**2 / 2 / block_sizes.MULTIPLY_ADDS_PER_EXP
+    n_shares = count_shares(work, len(block.y) // size)  # each share has sums of its own
+    grams = aligned_zeros((n_shares, 2, size, size + CLASS_PADDING), np.float64)
+    scratch = aligned_zeros((n_shares, 2, block_sizes.GRAM_BLOCK, grams.shape[3]), np.float64)
+    row = np.empty((n_shares, len(centre) + CLASS_PADDING))
+    for rows, p in predicted(block, Task.PROBABILITIES, model, size + block.n_classes):
+        part = block.X.slice(rows)
+        X = (part.narrowed(kept) if isinstance(part, Sparse) else part).take(slice(None))
         # Only a row's likeliest class can be near 1, and then the others' sum has more digits.
         others = np.where(p > 0.5, p.sum(axis=0, where=p <= 0.5), 1 - p)
-        for k, own in members.items():
-            within[k].add(X.take(columns[own], axis=1), masses * p[k] * others[k])
-        across.add(X.take(columns, axis=1) * p.T.take(classes, axis=1), masses)
-    result = -across.matrix()
-    for k, own in members.items():
-        result[np.ix_(own, own)] = within[k].matrix()
+        roots = np.stack([p, np.sqrt(p * others)]) * np.sqrt(scale * block.masses(rows))
+        add_parameter_grams(
+            n_shares, matrix(X), centre, roots, columns, starts, row, scratch, grams
+        )
+    result = np.empty((size, size))
+    assemble_parameters(grams, classes, order, result)
     return result
-
-
-def _with_ones(block: Samples, rows: slice, kept: NDArray, centre: NDArray | None) -> NDArray:
-    """The `kept` columns of those rows, centred, and then a column of ones."""
-    part = block.X.slice(rows)
-    X = np.ones((part.shape[0], kept.sum() + 1))
-    if isinstance(part, Sparse):
-        X[:, :-1] = part.narrowed(kept).take(slice(None))
-    else:
-        X[:, :-1] = part.take(slice(None))[:, kept]
-    if centre is not None:
-        X[:, :-1] -= centre[kept]
-    return X
-
-
-class _Gram:
-    """The sum of `w x x^T`, without BLAS."""
-
-    def __init__(self, size: int) -> None:
-        self.size, self.sums = size, aligned_zeros((1, size + 1, size + 1), np.float64)
-
-    def add(self, X: NDArray, weights: NDArray) -> None:
-        every_row = Draw(X, np.arange(len(X))[None], weights[None])
-        add_weighted_grams(every_row, np.zeros((1, self.size)), self.sums)
-
-    def matrix(self) -> NDArray:
-        upper = self.sums[0, : self.size, : self.size]
-        return np.where(np.tri(self.size, dtype=bool), upper.T, upper)
 
 
 @over_blocks(add)
 def confusion(block: Samples, model: Linear) -> NDArray:
     """The sum of `w p_k p_m` for each pair of different classes."""
-    gram = _Gram(block.n_classes)
-    for rows, p in predicted(block, Task.PROBABILITIES, model, block.n_classes):
-        gram.add(np.ascontiguousarray(p.T), block.masses(rows))
-    total = gram.matrix()
-    np.fill_diagonal(total, 0)
-    return total
+    size = block.n_classes
+    gram = aligned_zeros((1, size + 1, size + 1), np.float64)
+    for rows, p in predicted(block, Task.PROBABILITIES, model, size):
+        every_row = np.arange(p.shape[1])[None]
+        draw = Draw(np.ascontiguousarray(p.T), every_row, block.masses(rows)[None])
+        add_weighted_grams(draw, np.zeros((1, size)), gram)
+    upper = np.triu(gram[0, :size, :size], 1)
+    return upper + upper.T
