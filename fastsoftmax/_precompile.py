@@ -76,7 +76,7 @@ def _fits(dtype: type) -> None:
     wide: np.ndarray = np.random.default_rng(0).normal(size=(12, limits.NEWTON_PARAMETERS // 3))
     wide = wide.astype(dtype)
     for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
-        for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 0.5):
+        for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 1.0):
             _fit(X, np.arange(X.shape[0]) % 3, C, l1_ratio)
     _fit(wide[:, :40], np.arange(len(wide)), 0.01, 1.0)  # a working set of few parameters
 

@@ -14,6 +14,7 @@ from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import matrix
 from .._kernels.regression import csr
 from .._kernels.regression.samples import Sizes, Task
+from .._kernels.regression.survey import has_repeats
 from .._runtime.threads import count_shares
 from .._simd.pointer import data_address
 from .design import Design, Linear, Sums
@@ -134,6 +135,18 @@ class Sparse(Design):
         part.shape, part.data = (self.shape[0], int(kept.sum())), self.data[entries]
         part.indices = (np.cumsum(kept) - 1).astype(self.indices.dtype)[self.indices[entries]]
         part.indptr = np.searchsorted(entries, self.indptr).astype(self.indptr.dtype)
+        return part
+
+    def without_repeats(self) -> Self:
+        """Itself, or a copy with repeated entries added up, so that entries can be squared."""
+        if not has_repeats(self.arrays(), self.shape[0], np.full(self.shape[1], -1)):
+            return self
+        from scipy.sparse import csr_array
+
+        arrays = self.data.astype(FLOAT64), self.indices.copy(), self.indptr.copy()
+        merged, part = csr_array(arrays, self.shape), copy.copy(self)
+        merged.sum_duplicates()
+        part.data, (part.indices, part.indptr) = merged.data, csr_structure(merged)
         return part
 
     def take(self, rows: Any) -> NDArray:

@@ -14,6 +14,7 @@ from .matching import class_order
 from .offsets import offset_design
 from .reading import Block, Column, as_design, as_numbers, as_offset, as_samples, count_classes
 from .samples import AnySamples, Samples
+from .sparse import Sparse
 from .tables import Table, open_table
 
 
@@ -147,4 +148,5 @@ class _Coding(NamedTuple):
             check.check_rows(len(columns[self.groups_name]), X.shape[0], self.groups_name)
             groups = encode(columns[self.groups_name], self.group_labels).astype(np.intp)
         X = offset_design(block, n_classes, self.offset_order, y)
+        X = X.without_repeats() if isinstance(X, Sparse) else X
         return replace(samples, X=X, y=y, groups=groups)

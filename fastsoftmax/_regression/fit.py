@@ -19,7 +19,7 @@ from . import solvers
 from .complaints import complaint_about
 from .model import Model
 from .solvers import dual
-from .solvers.problem import Iterate, Problem, Verdict
+from .solvers.problem import Iterate, Point, Problem, Verdict
 from .training_set import TrainingSet
 
 
@@ -233,8 +233,10 @@ class Trainer:
     def fit(self, C: float, guess: Model | None) -> tuple[Model, str | None]:
         """The model, and what to warn of."""
         problem, history = self.data.problem(C, self.settings.l1_ratio), list[float]()
-        iterate = Iterate(self._start(problem, guess), math.nan)
-        iterations = solvers.minimise(problem, iterate.theta, self.settings.tol)
+        warm = None if guess is None else self._warm_start(problem, guess)
+        iterate = Iterate(warm.theta if warm else self.data.cold_start(), math.nan)
+        iterations = solvers.minimise(problem, iterate.theta, warm, self.settings.tol)
+        del warm
         with self._progress_bar(C) as bar:
             for iterate in itertools.islice(iterations, self.settings.max_iter):
                 history.append(iterate.value)
@@ -251,16 +253,14 @@ class Trainer:
         model.converged, model.gap = iterate.verdict is Verdict.CONVERGED, iterate.proof.gap
         return model, complaint_about(self.data, problem, iterate, self.settings.tol, len(history))
 
-    def _start(self, problem: Problem, guess: Model | None) -> NDArray:
+    def _warm_start(self, problem: Problem, guess: Model) -> Point | None:
         """The guess, unless it is worse than knowing nothing."""
-        cold = self.data.cold_start()
-        if guess is None:
-            return cold
-        warm = problem.at(
-            self.data.to_theta(problem, np.asarray(guess.coef), np.asarray(guess.intercept))
-        )
-        is_better = warm.value <= self.data.cold_value() or warm.value <= problem.at(cold).value
-        return warm.theta if is_better else cold
+        data = self.data
+        theta = data.to_theta(problem, np.asarray(guess.coef), np.asarray(guess.intercept))
+        warm = problem.at(theta)
+        if warm.value <= data.cold_value() or warm.value <= problem.at(data.cold_start()).value:
+            return warm
+        return None
 
     def _progress_bar(self, C: float) -> Any:
         if not self.settings.progress:

@@ -22,6 +22,7 @@ from .witness import Exact
 _LARGE = {"NEWTON_PARAMETERS": 0, "ALWAYS_NEWTON_PARAMETERS": 0}
 ROUTES = {
     "newton": {"NEWTON_PARAMETERS": 1200},
+    "head start": {"STEPS_FOR_A_HESSIAN": 0},
     "rescued": _LARGE,
     "large": _LARGE | {"RESCUE_PARAMETERS": 0},
     "huge": _LARGE
@@ -32,7 +33,7 @@ ROUTES = {
         "DUAL_STIFFNESS": 0,
     },
 }
-SHARES = [0.3, 0.4, 0.2, 0.1]
+SHARES = [0.2, 0.1, 0.4, 0.2, 0.1]
 
 
 def far_cells(rng, X, y, options):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, random_array
+from sklearn.datasets import load_digits
 
 import fastsoftmax as fs
-from fastsoftmax._regression.solvers import dual, limits
+from fastsoftmax._regression.solvers import dual, limits, proximal
 
 from ..helpers import peak_bytes
 from . import hard_problems
@@ -174,6 +175,75 @@ def test_separation_names_its_features_and_classes(solver):
             assert not fs.fit(X, np.array(["a", "b", "c"])[y], **options).converged
 
 
+@pytest.mark.parametrize("C", [0.01, 1, 1e4])
+def test_lbfgs_in_the_place_of_newton_goes_as_far_in_as_few_iterations(monkeypatch, C):
+    X, y = load_digits(return_X_y=True)
+    model = fs.fit(X[:600], y[:600], C=C, max_iter=30)
+    monkeypatch.setattr(limits, "STEPS_FOR_A_HESSIAN", inf)
+    expected = fs.fit(X[:600], y[:600], C=C)
+    assert model.gap <= 1e-11
+    assert not np.array_equal(model.coef, expected.coef)
+    assert_allclose(model.coef, expected.coef, atol=1e-4)
+
+
+def words(rng, n_classes, n=400, d=30):
+    X = random_array((n, d), density=4 / d, rng=rng, format="csr")
+    logits = X @ rng.normal(size=(d, n_classes)) * 3
+    return X, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def with_extra(rng, extra, X, y):
+    offset = rng.normal(size=(len(y), y.max() + 1))
+    offset[np.arange(50), (y[:50] + 1) % offset.shape[1]] = -inf
+    return {
+        None: {},
+        "sample_weight": {"sample_weight": rng.integers(4, size=len(y))},
+        "offset": {"offset": offset},
+        "penalty_factor": {"penalty_factor": rng.uniform(0.2, 5, X.shape[1])},
+        "origin": {"fit_intercept": False},
+    }[extra]
+
+
+each_extra = pytest.mark.parametrize(
+    "extra", [None, "sample_weight", "offset", "penalty_factor", "origin"]
+)
+
+
+@pytest.mark.parametrize("options", [{}, {"C": 1e3}, {"l1_ratio": 1}])
+def test_repeated_entries_give_the_fit_of_their_sums(rng, options):
+    X, y = words(rng, 37, n=2000, d=40)
+    halves = csr_array((np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), 2 * X.indptr), X.shape)
+    assert_array_equal(fs.fit(halves, y, **options).coef, fs.fit(X, y, **options).coef)
+    assert halves.nnz == 2 * X.nnz
+
+
+class TestSparseLasso:
+    @pytest.fixture(autouse=True)
+    def steps(self, monkeypatch):
+        for name in "NEWTON_PARAMETERS", "ALWAYS_NEWTON_PARAMETERS", "RESCUE_PARAMETERS":
+            monkeypatch.setattr(limits, name, 0)
+        take, calls = proximal.Steps.take, []
+        monkeypatch.setattr(proximal.Steps, "take", lambda *args: calls.append(1) or take(*args))
+        return calls
+
+    @each_extra
+    @pytest.mark.parametrize("n_classes", [2, 5])
+    def test_a_few_proximal_steps_prove_the_bound(self, rng, steps, n_classes, extra):
+        X, y = words(rng, n_classes)
+        options = with_extra(rng, extra, X, y) | {"l1_ratio": 1}
+        model = fs.fit(X, y, **options)
+        assert 0 < len(steps) < proximal.MOST_STEPS
+        assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 1e-5
+
+    def test_a_path_takes_back_the_features_that_it_screened_out(self, rng):
+        X, y = words(rng, 3, n=600, d=150)
+        path = fs.fit_path(X, y, [0.1, 0.25, 0.5], l1_ratio=1)
+        assert 0 < 2 * path[1].coef.any(axis=0).sum() < 150
+        for model in path:
+            exact = Exact(X.toarray(), y, C=model.C, l1_ratio=1)
+            assert exact.gap(model) <= model.gap <= 1e-5
+
+
 class TestDualAscent:
     @pytest.fixture(autouse=True)
     def sweeps(self, monkeypatch):
@@ -183,45 +253,27 @@ class TestDualAscent:
         monkeypatch.setattr(dual.Ascent, "sweep", lambda self: calls.append(1) or sweep(self))
         return calls
 
-    @staticmethod
-    def words(rng, n_classes, n=400, d=30):
-        X = random_array((n, d), density=4 / d, rng=rng, format="csr")
-        return X, (
-            X @ rng.normal(size=(d, n_classes)) * 3 + rng.gumbel(size=(n, n_classes))
-        ).argmax(1)
-
     @pytest.mark.parametrize("n_classes", [2, 5])
     @pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-14])
-    @pytest.mark.parametrize("extra", [None, "sample_weight", "offset", "penalty_factor", "origin"])
+    @each_extra
     def test_its_bound_holds(self, rng, sweeps, n_classes, tol, extra):
-        X, y = self.words(rng, n_classes)
-        offset = rng.normal(size=(400, n_classes))
-        offset[np.arange(50), (y[:50] + 1) % n_classes] = -inf
-        options = {
-            None: {},
-            "sample_weight": {"sample_weight": rng.integers(4, size=400)},
-            "offset": {"offset": offset},
-            "penalty_factor": {"penalty_factor": rng.uniform(0.2, 5, 30)},
-            "origin": {"fit_intercept": False},
-        }[extra]
+        X, y = words(rng, n_classes)
+        options = with_extra(rng, extra, X, y)
         model = fs.fit(X, y, tol=tol, **options)
         assert sweeps
         assert model.converged
         assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 10 * tol
         assert_allclose(model.history[-1], value(model, X.toarray(), y, **options))
 
-    def test_many_classes_and_repeated_entries(self, rng, sweeps):
-        X, y = self.words(rng, 37, n=2000)
-        thirds = csr_array(
-            (np.repeat(X.data / 3, 3), np.repeat(X.indices, 3), 3 * X.indptr), X.shape
-        )
-        assert_no_worse(fs.fit(thirds, y), fs.fit(X.toarray(), y, tol=1e-10), X.toarray(), y)
+    def test_many_classes(self, rng, sweeps):
+        X, y = words(rng, 37, n=2000)
+        assert_no_worse(fs.fit(X, y), fs.fit(X.toarray(), y, tol=1e-10), X.toarray(), y)
         assert sweeps
 
     def test_the_same_call_gives_the_same_bits(self, rng):
-        X, y = self.words(rng, 5)
+        X, y = words(rng, 5)
         assert_array_equal(fs.fit(X, y).coef, fs.fit(X, y).coef)
 
     def test_it_keeps_no_history(self, rng):
-        X, y = self.words(rng, 40, n=5000, d=10_000)
+        X, y = words(rng, 40, n=5000, d=10_000)
         assert peak_bytes(lambda: fs.fit(X, y)) < 4 * 8 * 40 * 10_000

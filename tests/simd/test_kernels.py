@@ -11,6 +11,10 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
+from fastsoftmax._data.design import Linear
+from fastsoftmax._data.frozen import FrozenHessian
+from fastsoftmax._data.samples import Samples
+from fastsoftmax._data.sparse import Sparse
 
 from ..helpers import fenced, make_problem
 
@@ -82,11 +86,24 @@ class TestTiles:
     @pytest.mark.parametrize("form", [fenced, scipy.sparse.csr_array], ids=["dense", "sparse"])
     def test_loss_grad(self, rng, dtype, form):
         for n_features in SIZES:
-            for n_classes in 2, 3, 5, 7, 10, 17, 33:
+            for n_classes in 2, 3, 5, 7, 10, 17, 33, 53:
                 X, y, *model = make_problem(rng, rng.integers(1, 300), n_features, n_classes, dtype)
                 results = fs.loss_grad(form(X), y, *map(fenced, model), reduction="sum")
                 for result, exact in zip(results, layer_gradients(X, y, *model), strict=False):
                     assert_close(result, exact, dtype, slack=5)
+
+    def test_products_with_a_frozen_hessian(self, rng):
+        for n_classes in 2, 17, 70:
+            X, y, coef, intercept = make_problem(rng, 99, 13, n_classes, np.float64)
+            X, weights = X * (rng.random(X.shape) < 0.3), rng.integers(3, size=99)
+            hessian = FrozenHessian(
+                Samples(Sparse(scipy.sparse.csr_array(X)), y, weights, n_classes), 1.0, None
+            )
+            v = rng.normal(size=(14, n_classes)) * (rng.random((14, n_classes)) < 0.7)
+            hessian.freeze(Linear(coef, intercept, X.dtype, None), np.flatnonzero(v))
+            p, X = scipy.special.softmax(X @ coef.T + intercept, axis=1), np.c_[X, np.ones(99)]
+            change = p * (X @ v - (p * (X @ v)).sum(axis=1, keepdims=True))
+            assert_close(hessian.times(v[v != 0]), (weights * X.T @ change)[v != 0], np.float32)
 
     def test_many_classes(self, rng, dtype):
         for n, n_features, n_classes in (3, 5, 4001), (70, 33, 2003), (37, 130, 701):

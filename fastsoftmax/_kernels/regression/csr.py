@@ -13,7 +13,6 @@ from ..._runtime.jit import inline, routine
 from ..._runtime.threads import Threaded, share_of
 from ..._simd.convert import SIZE_BITS
 from ..._simd.pointer import (
-    Pointer,
     pointer,
     pointer_at,
     prefetch_soon,
@@ -23,15 +22,16 @@ from ..._simd.pointer import (
 )
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE, REGISTER_BYTES
-from ..._simd.tile import add_products, load_each, load_first_of_each, splat_each, store_rows
+from ..._simd.tile import add_multiples, add_rows, load_each, spaced, zero_tile
 from ..._simd.vector import splat
 from ..block_sizes import SAMPLE_BLOCK, SPARSE_PREFETCH
 from ..formulas.outcomes import Outcomes
 from ..formulas.penalty import add_penalty
-from ..linalg.products import clear
+from ..linalg.products import add_multiple, clear
 from ..memory.blocks import Matrix, Rows, aligned, entry, padded, rows_from, transpose
 from .samples import Sizes, Task, has_direction, predictions, residuals
 
+GROUP = 6  # registers of classes, which stay there while a row's entries go by
 LARGEST = finfo(float64).max  # squares are kept finite, to vanish in a row of zero weight
 
 
@@ -69,53 +69,61 @@ def carve(memory: NDArray, n_classes: int) -> tuple[Rows, Rows]:
 
 
 @inline
-def prefetch_feature(X: Csr, stored: int, address: int, step: int) -> None:
-    """Start loading the row that a coming entry will need."""
+def prefetch_feature(X: Csr, stored: int, address: int, step: int, k: int) -> None:
+    """Start loading the group of classes from `k` on, in the row that a coming entry will need."""
     row = address + 8 * step * index_at(X.indices, stored)
-    for offset in range(0, 8 * step, CACHE_LINE):
-        prefetch_soon(row + offset)
-
-
-@inline
-def add_to_padded(out: Pointer, factor: float, x: Pointer, n_classes: int) -> None:
-    """`out += factor * x`, for an `out` of `class_step` elements."""
-    cell, width = stack(out, 1), register_lanes(out)
-    cell[0] = factor
-    factors = splat_each((cell,), 0)
-    for k in range(0, n_classes, width):
-        terms = load_first_of_each((x,), k, min(width, n_classes - k))
-        store_rows(out + k, 0, 1, width, add_products(load_each((out,), k), factors, terms))
+    for offset in range(0, GROUP * REGISTER_BYTES, CACHE_LINE):
+        prefetch_soon(row + min(8 * k + offset, 8 * step - 8))
 
 
 @routine
 def block_logits(
-    X: Csr, start: int, count: int, coef: int, n_classes: int, by_sample: Rows, out: Rows
+    X: Csr, start: int, count: int, coef: int, sizes: Sizes, by_sample: Rows, out: Rows
 ) -> None:
     """`out = (X[start : start + count] @ coef).T`, for `coef` of shape `(d, K)` at that address."""
-    clear(by_sample[0], count * by_sample[1])
+    n_classes, step = sizes.n_classes, by_sample[1]
     rows, last = pointer_at(float64(0), coef), index_at(X.indptr, start + count) - 1
+    x, width = (stack(rows, 1),), register_lanes(rows)
+    # Whole registers run on into the next feature's row, which is harmless if there is one.
+    last_safe = sizes.n_features * n_classes - step
+    clear(by_sample[0], count * step)
     for i in range(count):
         z = rows_from(by_sample, i)[0]
-        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), coef, n_classes)
-            feature = rows + index_at(X.indices, stored) * n_classes
-            add_to_padded(z, entry(X.data, 0, stored, 0.0), feature, n_classes)
+        for k in range(0, step, GROUP * width):
+            group = spaced(rows + k, width, GROUP, (step - k) // width)
+            tile = zero_tile(x, group)
+            for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+                place = index_at(X.indices, stored) * n_classes
+                x[0][0] = entry(X.data, 0, stored, 0.0)
+                prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), coef, n_classes, k)
+                if place <= last_safe:
+                    tile = add_multiples(tile, x, 0, load_each(group, place))
+                elif k == 0:
+                    add_multiple(z, x[0][0], rows + place, n_classes)
+            add_rows(z + k, width, (step - k) // width, 1, tile)
     transpose(by_sample, count, n_classes, out)
 
 
 @routine
 def add_block_sums(
-    X: Csr, start: int, count: int, by_sample: Rows, n_classes: int, squared: bool, sums: int
+    X: Csr, start: int, count: int, by_sample: Rows, squared: bool, sums: int
 ) -> None:
     """`sums += X[start : start + count].T @ residuals`, or the same with the entries squared."""
     rows, last = pointer_at(float64(0), sums), index_at(X.indptr, start + count) - 1
-    step = class_step(n_classes)
+    x, width, step = (stack(rows, 1),), register_lanes(rows), by_sample[1]
     for i in range(count):
-        residual = rows_from(by_sample, i)[0]
-        for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
-            prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), sums, step)
-            x, feature = entry(X.data, 0, stored, 0.0), rows + index_at(X.indices, stored) * step
-            add_to_padded(feature, min(x * x, LARGEST) if squared else x, residual, n_classes)
+        for k in range(0, step, GROUP * width):
+            n_vectors = (step - k) // width
+            group = spaced(rows_from(by_sample, i)[0] + k, width, GROUP, n_vectors)
+            residual = load_each(group, 0)
+            for stored in range(index_at(X.indptr, start + i), index_at(X.indptr, start + i + 1)):
+                prefetch_feature(X, min(stored + SPARSE_PREFETCH, last), sums, step, k)
+                value = entry(X.data, 0, stored, 0.0)
+                x[0][0] = min(value * value, LARGEST) if squared else value
+                terms = add_multiples(zero_tile(x, group), x, 0, residual)
+                add_rows(
+                    rows + (index_at(X.indices, stored) * step + k), width, n_vectors, 1, terms
+                )
 
 
 @Threaded
@@ -142,17 +150,17 @@ def accumulate(
     for start in range(first, stop, SAMPLE_BLOCK):
         count = min(SAMPLE_BLOCK, stop - start)
         if task != Task.BACKWARD:
-            block_logits(X, start, count, coef, n_classes, by_sample, logits)
+            block_logits(X, start, count, coef, sizes, by_sample, logits)
         if has_direction(task):
             below = rows_from(logits, n_classes)
-            block_logits(X, start, count, direction, n_classes, by_sample, below)
+            block_logits(X, start, count, direction, sizes, by_sample, below)
         residuals(
             task, sizes, outcomes, offsets, start, count, logits, intercepts, pointer(totals[share])
         )
         transpose(logits, n_classes, count, by_sample)
         for power in range(2 if task == Task.CURVATURE else 1):
             address = to_address(pointer(sums[share, power]))
-            add_block_sums(X, start, count, by_sample, n_classes, power == 1, address)
+            add_block_sums(X, start, count, by_sample, power == 1, address)
 
 
 @Threaded
@@ -196,7 +204,7 @@ def predict(
     first, stop = share_of(sizes.n_samples, share, n_shares)
     for start in range(first, stop, SAMPLE_BLOCK):
         count = min(SAMPLE_BLOCK, stop - start)
-        block_logits(X, start, count, coef, sizes.n_classes, by_sample, logits)
+        block_logits(X, start, count, coef, sizes, by_sample, logits)
         if not predictions(
             task,
             sizes.n_classes,

@@ -65,3 +65,15 @@ def survey_csr(X: Csr, masses: NDArray, typical: NDArray, stored: NDArray, out: 
                 out[MASS, j] += weight
                 # The exponent is as good a logarithm as a scale needs, and five times as quick.
                 out[LOGS, j] += weight * (frexp(distance)[1] - 0.5) * log(2.0)
+
+
+@kernel
+def has_repeats(X: Csr, n_rows: int, last_row: NDArray) -> bool:
+    """Whether some row stores a column twice. `last_row` starts as -1 for each column."""
+    for i in range(n_rows):
+        for position in range(index_at(X.indptr, i), index_at(X.indptr, i + 1)):
+            j = index_at(X.indices, position)
+            if last_row[j] == i:
+                return True
+            last_row[j] = i
+    return False

@@ -1,5 +1,7 @@
 """The solvers' linear algebra. It avoids BLAS, whose idle threads would starve the kernels'."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,19 +17,21 @@ def dot(a: NDArray, b: NDArray) -> float:
     return float(sum(parts.tolist()))
 
 
-def update(x: NDArray, factor: float, y: NDArray, probe: NDArray, out: NDArray) -> float:
-    """Set the contiguous `out` to `x + factor * y`, and return `out . probe`, in one pass."""
-    parts = np.empty(count_shares(x.size, x.size))
-    vectors.combine(
-        len(parts), x.ravel(), float(factor), y.ravel(), out.ravel(), probe.ravel(), parts
-    )
-    return float(sum(parts.tolist()))
+def updater(size: int) -> Callable[[NDArray, float, NDArray, NDArray, NDArray], float]:
+    """For flat vectors: set `out` to `x + factor * y`, and return `out . probe`, in one pass."""
+    parts = np.empty(n_shares := count_shares(size, size))
+
+    def update(x: NDArray, factor: float, y: NDArray, out: NDArray, probe: NDArray) -> float:
+        vectors.combine(n_shares, x, factor, y, out, probe, parts)
+        return float(sum(parts.tolist()))
+
+    return update
 
 
 def plus(x: NDArray, factor: float, y: NDArray) -> NDArray:
     """`x + factor * y`."""
-    out = np.empty(x.shape)
-    update(x, factor, y, x, out)
+    out, flat = np.empty(x.shape), x.ravel()
+    updater(x.size)(flat, float(factor), y.ravel(), out.ravel(), flat)
     return out
 
 

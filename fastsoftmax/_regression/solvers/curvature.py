@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import limits, orthant, preconditioner
-from .algebra import dot, plus, update
+from .algebra import dot, plus, updater
 from .preconditioner import Inverse
 from .problem import Point, Problem
 
@@ -21,7 +21,7 @@ ORDINARY_REACH = 100  # sizes; caution for a cell beyond that would freeze its w
 
 
 class Pair(NamedTuple):
-    """A step, and the change that it made in the gradient."""
+    """A step, and the change that it made in the gradient, both flat."""
 
     step: NDArray
     change: NDArray
@@ -34,18 +34,26 @@ def apply_inverse(
     """The two-loop recursion, with each update fused to the inner product that follows it."""
     if not pairs:
         return precondition(vector)
-    work, product, weights = np.empty(vector.shape), dot(vector, pairs[-1].step), []
+    shape, update, weights = vector.shape, updater(vector.size), []
+    vector, work = vector.ravel(), np.empty(vector.size)
+    product = dot(vector, pairs[-1].step)
     for pair, following in zip(pairs[::-1], [*pairs[-2::-1], pairs[0]], strict=True):
         weights.append(product / pair.curvature)
-        product, vector = update(vector, -weights[-1], pair.change, following.step, work), work
-    work = precondition(work)
+        product, vector = update(vector, -weights[-1], pair.change, work, following.step), work
+    work = precondition(work.reshape(shape)).ravel()
     work *= scale
     product = dot(work, pairs[0].change)
     for pair, following in zip(pairs, [*pairs[1:], pairs[-1]], strict=True):
-        product = update(
-            work, weights.pop() - product / pair.curvature, pair.step, following.change, work
-        )
-    return work
+        weight = weights.pop() - product / pair.curvature
+        product = update(work, weight, pair.step, work, following.change)
+    return work.reshape(shape)
+
+
+def with_pairs(precondition: Inverse, pairs: list[Pair], shape: tuple[int, ...]) -> Inverse:
+    """Improve an inverse by the pairs, once it is scaled to fit the latest."""
+    size = dot(pairs[-1].change, precondition(pairs[-1].change.reshape(shape))) if pairs else 0
+    scale = pairs[-1].curvature / size if size > 0 else 1
+    return functools.partial(apply_inverse, pairs, precondition, scale)
 
 
 class Curvature:
@@ -56,10 +64,10 @@ class Curvature:
         )
         self.problem = problem
         is_warm = point.theta[:-1].any()
-        self._build(point, self._ridge(gap=point.value * (WARM_GAP if is_warm else 1)))
+        self._build(point, self.ridge_for(gap=point.value * (WARM_GAP if is_warm else 1)))
         self.due = self._interval(0)
 
-    def _ridge(self, gap: float) -> NDArray:
+    def ridge_for(self, gap: float) -> NDArray:
         """The penalty's curvature, or more while the optimum is far.
 
         A rare feature's few samples may all be saturated, so that it seems free to move without
@@ -86,15 +94,15 @@ class Curvature:
         if afresh:
             self.pairs.clear()
         if now or iteration >= self.due:
-            ridge = self._ridge(gap)
+            ridge = self.ridge_for(gap)
             moved = not now and self.value - point.value > SETTLED * point.value
             if afresh or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
                 self._build(point, ridge)
             self.due = iteration + self._interval(iteration)
 
     def remember(self, before: Point, after: Point) -> None:
-        step = plus(after.theta, -1, before.theta)
-        change = plus(after.gradient, -1, before.gradient)
+        step = plus(after.theta, -1, before.theta).ravel()
+        change = plus(after.gradient, -1, before.gradient).ravel()
         self.pairs.append(Pair(step, change, dot(step, change)))
 
     def inverse(self, region: orthant.WholeSpace) -> Inverse:
@@ -103,7 +111,4 @@ class Curvature:
             gathered = ((region.gather(pair.step), region.gather(pair.change)) for pair in pairs)
             pairs = [Pair(step, change, dot(step, change)) for step, change in gathered]
         pairs = [pair for pair in pairs if pair.curvature > 0]
-        size = dot(pairs[-1].change, precondition(pairs[-1].change)) if pairs else 0
-        return functools.partial(
-            apply_inverse, pairs, precondition, pairs[-1].curvature / size if size > 0 else 1
-        )
+        return with_pairs(precondition, pairs, region.slope.shape)

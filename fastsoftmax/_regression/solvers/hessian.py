@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import limits
-from .algebra import Cholesky
+from .algebra import Cholesky, damping, dot
 from .certificate import least_slope
 from .orthant import WholeSpace
 from .preconditioner import Inverse
 from .problem import Point, Problem
 
 LONGEST_MOVE = 1000  # in log-odds, that a parameter with next to no curvature is given
+MUCH_DAMPED = 1e-3  # of the gain: if the damping costs more, it has held the step back
 
 
 def definite_hessian(problem: Problem, point: Point, free: NDArray) -> NDArray:
@@ -27,6 +28,12 @@ def definite_hessian(problem: Problem, point: Point, free: NDArray) -> NDArray:
     pins = diagonal[cells].sum(axis=1) / n_classes**2
     hessian[cells[:, :, None], cells[:, None, :]] += pins[:, None, None]
     return hessian
+
+
+def is_doubtful(hessian: NDArray, move: NDArray, gain: float, small: float) -> bool:
+    """Whether a step will be asked for a proof, or went where the matrix has few digits."""
+    damped = damping(hessian.dtype) * dot(np.diagonal(hessian).copy(), move**2)
+    return not (gain > small and damped <= MUCH_DAMPED * gain)
 
 
 def with_exact_core(problem: Problem, point: Point, region: WholeSpace, rough: Inverse) -> Inverse:

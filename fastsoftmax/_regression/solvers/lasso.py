@@ -17,10 +17,8 @@ FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
 CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
 NEARLY = 0.8  # of the penalty; a coefficient with this much gradient may well join in
 LEAST_NEWCOMERS = 100  # the working set may grow by this many, or else double
-MUCH_DAMPED = 1e-3  # of the gain: if the damping costs more, it has held the step back
-LENGTHS = 0.25 ** np.arange(
-    4
-)  # of a step, that are tried with every change of sign stopped at zero
+# Of a step, that are tried with every change of sign stopped at zero.
+LENGTHS = 0.25 ** np.arange(4)
 
 
 def working_set(problem: Problem, point: Point) -> NDArray:
@@ -129,11 +127,6 @@ class Quadratic:
         self.move[support] += length * step
         self.move = np.where(self.x == 0, -self.start, self.move)
         return first == 1, gain
-
-    def is_doubtful(self, small: float) -> bool:
-        """Whether the step will be asked for a proof, or went where the matrix has few digits."""
-        damped = damping(self.hessian.dtype) * dot(np.diagonal(self.hessian).copy(), self.move**2)
-        return self.gain <= small or damped > MUCH_DAMPED * self.gain
 
     def refine(self, small: float) -> NDArray:
         """Correct the step on its support by Hessian products.

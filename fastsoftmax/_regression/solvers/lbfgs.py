@@ -11,8 +11,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._data.hessians import hessian_work
-from . import limits, newton, orthant
+from ..._data.samples import Samples
+from . import limits, newton, orthant, proximal
 from .algebra import dot
 from .certificate import corrects_intercepts, expected_charge, prove
 from .conjugate import Step, newton_step
@@ -32,7 +32,24 @@ MOST_UNBLOCKINGS = 4  # Newton steps in one check, each on fewer coefficients
 CHECK_INTERVAL = 200  # iterations at most, since steps that crawl never seem to have finished
 MOST_PRODUCTS = 3000  # of all the checks together, which `max_iter` would let run for days
 MARGIN = 0.8  # of the promised gap: the rest is for rounding and for the intercepts
+STEPS_IN_AN_ITERATION = 10  # in the place of Newton's method, so that the same `max_iter` will do
 PASS_OVERHEAD = 5e6  # in multiply-adds: the Python of an iteration
+
+
+def pass_work(problem: Problem) -> float:
+    """The multiply-adds of an iteration."""
+    (n_samples, n_features), n_classes = problem.samples.shape, problem.samples.n_classes
+    return 4 * n_samples * (n_features + 1) * n_classes + PASS_OVERHEAD
+
+
+def outruns_newton(problem: Problem) -> bool:
+    """Whether to try this first, even though a Hessian could be afforded."""
+    block = problem.samples
+    if not isinstance(block, Samples) or block.is_sparse or problem.l1 or problem.may_separate:
+        return False
+    work = newton.step_work(block, (block.shape[1] + 1) * block.n_classes)
+    is_tall = block.shape[0] >= limits.ROWS_PER_FEATURE * block.shape[1]
+    return is_tall and work >= limits.STEPS_FOR_A_HESSIAN * pass_work(problem)
 
 
 class Progress:
@@ -75,10 +92,15 @@ class Descent:
             corrects_intercepts(problem) or not problem.fit_intercept
         )
         self.products = 0
+        self.proximal = proximal.Steps(problem) if proximal.suits(problem) else None
 
     @property
     def small(self) -> float:
         return attainable(self.tol) * self.point.value
+
+    @property
+    def _is_warm_start(self) -> bool:
+        return len(self.progress.values) == 1 and bool(self.point.theta[:-1].any())
 
     def _advance(self, region: orthant.WholeSpace, step: NDArray, gain: float) -> Point | None:
         path = functools.partial(region.advance, step=step)
@@ -97,8 +119,7 @@ class Descent:
             self.point = exact.at(self.point.theta)
 
     def _proof_by_gradient(self, region: orthant.WholeSpace) -> Proof:
-        progress = self.progress
-        is_warm = len(progress.values) == 1 and self.point.theta[:-1].any()
+        progress, is_warm = self.progress, self._is_warm_start
         if not (self.trusts_gradient and (is_warm or progress.gains[-1] <= self.small)):
             return Proof()
         slope = region.scatter(region.slope)
@@ -124,6 +145,8 @@ class Descent:
         region = orthant.around(self.problem, self.point)
         if is_promise_kept(proof := self._proof_by_gradient(region), self.tol):
             return Iterate(self.point.theta, self.point.value, Verdict.CONVERGED, proof)
+        if reached := self._proximal_step():
+            return Iterate(reached.theta, reached.value)
         if not self._needs_check():
             step = self.curvature.inverse(region)(-region.slope)
             gain = -dot(region.slope, step) / 2
@@ -131,6 +154,19 @@ class Descent:
                 self._move_to(reached, gain, 1)
                 return separated(self.problem, reached) or Iterate(reached.theta, reached.value)
         return self._check(iteration)
+
+    def _proximal_step(self) -> Point | None:
+        """Once near the optimum, for as long as such steps go well."""
+        is_near = self._is_warm_start or self.progress.gains[-1] <= proximal.NEAR * self.point.value
+        if not (self.proximal and is_near and self.trusts_gradient):
+            return None
+        reached, left, passes = self.proximal.take(self.point, self.curvature, self.tol)
+        if reached is None:
+            self.proximal = None
+        else:
+            self.point = reached
+            self.progress.record(reached, left, passes)
+        return reached
 
     def _newton_step(self, region: orthant.WholeSpace) -> Step:
         problem, point, inverse = self.problem, self.point, self.curvature.inverse(region)
@@ -165,24 +201,27 @@ class Descent:
             n_params = min(2 * np.count_nonzero(theta) + theta.shape[1], n_params)
         if n_params > limits.RESCUE_PARAMETERS:
             return False
-        work = hessian_work(problem.samples, n_params) + n_params**3 / 6
-        per_pass = 4 * problem.samples.shape[0] * theta.size + PASS_OVERHEAD
+        work, per_pass = newton.step_work(problem.samples, n_params), pass_work(problem)
         is_weary = stalled or self.progress.passes >= limits.RESCUE_PASSES
         is_quick = work <= limits.RESCUE_MULTIPLY_ADDS
         has_paid = self.progress.passes * per_pass >= limits.RESCUE_STEPS * work
         return (is_weary and is_quick) or (has_paid and not problem.samples.is_sparse)
 
 
-def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
-    """Newton's method takes over if this is slow or stalls, where it can."""
-    descent = Descent(problem, point, tol)
+def minimise(problem: Problem, point: Point, tol: float, as_newton: bool = False) -> Iterations:
+    """Newton's method takes over if this is slow or stalls, where it can.
+
+    In the place of that method, it goes as far past `tol`, and reports about as few iterations.
+    """
+    descent = Descent(problem, point, newton.polish(tol) / PROMISE if as_newton else tol)
     del point  # so that its gradient can be freed
     for iteration in itertools.count():
         iterate = descent.iterate(iteration)
         stalled = iterate.verdict is Verdict.STALLED
         if (stalled or not iterate.verdict) and descent.is_due_for_newton(stalled):
             break
-        yield iterate
+        if iterate.verdict or not as_newton or (iteration + 1) % STEPS_IN_AN_ITERATION == 0:
+            yield iterate
     yield iterate._replace(verdict=None)
     descent.use_float64()
     problem, point = descent.problem, descent.point

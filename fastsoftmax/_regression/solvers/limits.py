@@ -4,6 +4,9 @@
 NEWTON_PARAMETERS = 1200  # at most; the factorisation grows with the cube of this
 NEWTON_MULTIPLY_ADDS = 2e9  # per Hessian, at most: tens of milliseconds
 ALWAYS_NEWTON_PARAMETERS = 100  # up to here a Hessian costs only a few gradients, at any n
+STEPS_FOR_A_HESSIAN = (
+    6  # if one costs more L-BFGS steps than this, a dense L2 fit tries those first
+)
 
 # Newton's method also takes over from L-BFGS where that is slow.
 RESCUE_PARAMETERS = 5000  # at most: three copies of such a Hessian are 600 MB

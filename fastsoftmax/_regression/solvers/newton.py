@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from ..._data.hessians import hessian_work
 from ..._data.samples import AnySamples
 from . import lasso, limits, orthant
-from .algebra import Cholesky, plus
+from .algebra import Cholesky, dot, plus
 from .conjugate import newton_step
-from .hessian import definite_hessian
+from .hessian import definite_hessian, is_doubtful
 from .line_search import STILL_FALLING, search
 from .problem import Iterations, Point, Problem
 from .stopping import Judge, attainable
@@ -27,9 +27,18 @@ def is_cheap(samples: AnySamples) -> bool:
     return affordable or n_params <= limits.ALWAYS_NEWTON_PARAMETERS
 
 
+def step_work(samples: AnySamples, n_params: int) -> float:
+    """The multiply-adds of forming a Hessian and factorising it."""
+    return hessian_work(samples, n_params) + n_params**3 / 6
+
+
+def polish(tol: float) -> float:
+    """Small problems go past `tol`, for the coefficients' sake."""
+    return min(tol, tol**2)
+
+
 def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
-    """It goes past `tol`, for the coefficients' sake."""
-    judge = Judge(tol, polish=min(tol, tol**2))
+    judge = Judge(tol, polish(tol))
     while True:
         iterate = _proximal_iteration if problem.l1 else _smooth_iteration
         step, gain, reached = iterate(problem, point, attainable(tol) * point.value)
@@ -48,14 +57,18 @@ def _smooth_iteration(
     problem: Problem, point: Point, small: float
 ) -> tuple[NDArray, float, Point | None]:
     free = np.arange(point.theta[: None if problem.fit_intercept else -1].size)
-    factor = Cholesky.of(definite_hessian(problem, point, free))
+    hessian = definite_hessian(problem, point, free)
+    factor = Cholesky.of(hessian)
 
     def inverse(gradient: NDArray) -> NDArray:
         step = np.zeros(gradient.shape)
         step.ravel()[: len(free)] = factor.solve(gradient.ravel()[: len(free)])
         return step
 
-    step, gain, _ = newton_step(problem, point, orthant.WholeSpace(point), inverse, small)
+    step = -inverse(point.gradient)
+    gain = -dot(point.gradient, step) / 2
+    if is_doubtful(hessian, step.ravel()[: len(free)], gain, small):
+        step, gain, _ = newton_step(problem, point, orthant.WholeSpace(point), inverse, small)
     return step, gain, advance(problem, point, step, -2 * gain)
 
 
@@ -65,5 +78,7 @@ def _proximal_iteration(
     free = lasso.working_set(problem, point)
     model = lasso.Quadratic(problem, point, free, definite_hessian(problem, point, free))
     model.minimise()
-    proving = model.refine(small) if model.is_doubtful(small) else model.step()
+    proving = model.step()
+    if is_doubtful(model.hessian, model.move, model.gain, small):
+        proving = model.refine(small)
     return proving, model.gain, advance(problem, point, model.step(), model.first_slope())

@@ -23,6 +23,7 @@ from .problem import Problem
 Inverse = Callable[[NDArray], NDArray]
 LOOSE_GROUP = 0.2  # a group earns a block if less than this share of its confusion is with others
 MISSED = 30  # times a block's diagonal: more than the luck of the draw, or a group, explains
+LEAST_OUTSIDE = 0.03  # of a feature's curvature, that its zero coefficients are taken to have
 _NO_CURVATURE = 1e-200  # far enough from underflow that its inverse can be multiplied
 
 
@@ -36,6 +37,7 @@ class Diagonal:
         first *= self.means
         second *= 1 + damping(problem.dtype)  # covers the cancellation that follows
         second -= first
+        self.totals, self.ridge = second.sum(axis=1), ridge
         second += ridge[:, None]
         self.inverses = _inverse(second)
 
@@ -59,13 +61,23 @@ class Diagonal:
         """
         return pull * _inverse(self.inverse_masses + spread)
 
-    def restricted(self, free: NDArray) -> Inverse:
+    def restricted(self, free: NDArray, ridge: NDArray | None = None) -> Inverse:
         """The same for vectors of only the `free` parameters, with the others held still."""
         n_classes = len(self.inverse_masses)
         coefs = free[free < self.means.size]
-        means = self.means.ravel()[coefs]
-        inverses = self.inverses.ravel()[coefs]
-        classes = coefs % n_classes
+        (rows, classes), means = np.divmod(coefs, n_classes), self.means.ravel()[coefs]
+        curvatures = np.maximum(_inverse(self.inverses.ravel()[coefs]) - self.ridge[rows], 0)
+        inverses = _inverse(curvatures + (self.ridge if ridge is None else ridge)[rows])
+        # A feature's free coefficients meet, when they move together, only the curvature of its
+        # other classes. So its block is taken as `diag(h + ridge) - outer(h, h) / sum(h)`.
+        shares = curvatures * inverses
+        outside = self.totals - np.bincount(rows, shares * curvatures, len(self.totals))
+        is_partial = np.bincount(rows, minlength=len(self.totals)) < n_classes
+        together = _inverse(np.maximum(outside, LEAST_OUTSIDE * self.totals) * is_partial)
+        together = together[rows] * shares
+
+        def solve(centred: NDArray) -> NDArray:
+            return inverses * centred + together * np.bincount(rows, shares * centred)[rows]
 
         def apply(gradient: NDArray) -> NDArray:
             if not self.fit_intercept:
@@ -75,7 +87,7 @@ class Diagonal:
                 return inverses * (gradient - means * self._holding_force(*sums)[classes])
             # The loss cannot see the intercepts' mean, so a step along it could grow without limit.
             last = gradient[len(coefs) :] - gradient[len(coefs) :].mean()
-            step = inverses * (gradient[: len(coefs)] - means * last[classes])
+            step = solve(gradient[: len(coefs)] - means * last[classes])
             shift = last * self.inverse_masses - np.bincount(classes, means * step, n_classes)
             return np.r_[step, shift - shift.mean()]
 

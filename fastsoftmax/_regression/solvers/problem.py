@@ -125,12 +125,12 @@ class Problem:
             columns=Columns(*(measure[kept] for measure in self.columns)),
         )
 
-    def _linear(self, theta: NDArray) -> Linear:
+    def linear(self, theta: NDArray) -> Linear:
         return Linear(theta[:-1].T, theta[-1], self.dtype, self.centre)
 
     def _pass(self, task: Task, theta: NDArray, v: NDArray | None, l2: float) -> Point:
         """A fused pass, with `l2` on `v` if that is given, else on `theta`."""
-        model, direction = self._linear(theta), None if v is None else self._linear(v)
+        model, direction = self.linear(theta), None if v is None else self.linear(v)
         sums = over.accumulate(
             self.samples, task, model, self.scale, direction, l2 if self._fuses_l2 else 0.0
         )
@@ -164,14 +164,14 @@ class Problem:
 
     def hessian(self, theta: NDArray, free: NDArray) -> NDArray:
         """Among the `free` parameters, which are ascending positions in `theta.ravel()`."""
-        hessian = hessians.hessian_among(self.samples, self._linear(theta), self.scale, free)
+        hessian = hessians.hessian_among(self.samples, self.linear(theta), self.scale, free)
         hessian = np.ascontiguousarray(hessian)
         np.einsum("jj->j", hessian)[:] += self.l2s[free // theta.shape[1]]
         return hessian
 
     def curvature_moments(self, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """The sums of `h`, `h x` and `h x^2`, where `h = w p (1 - p)` is the loss's curvature."""
-        sums = over.accumulate(self.samples, Task.CURVATURE, self._linear(theta), self.scale)
+        sums = over.accumulate(self.samples, Task.CURVATURE, self.linear(theta), self.scale)
         first, second = (
             np.ascontiguousarray(part.T, np.float64) for part in np.split(sums.by_feature, 2)
         )
@@ -179,13 +179,13 @@ class Problem:
 
     def confusion(self, theta: NDArray) -> NDArray:
         """The sum of `w p_k p_m` for each pair of different classes."""
-        return hessians.confusion(self.samples, self._linear(theta)) * self.scale
+        return hessians.confusion(self.samples, self.linear(theta)) * self.scale
 
     def draw(self, theta: NDArray, groups: NDArray | None, rates: NDArray) -> Draw:
         """Rows drawn with chance `rates * h`, weighted so that their sums estimate sums of `h`."""
-        draw = draws.draw(self.samples, self._linear(theta), groups, rates * self.scale)
+        draw = draws.draw(self.samples, self.linear(theta), groups, rates * self.scale)
         return draw._replace(weights=draw.weights * self.scale)
 
     def largest_move(self, theta: NDArray, step: NDArray) -> float:
         """By how much `step` changes the log-odds of any classes that a sample could still have."""
-        return over.widest_move(self.samples, self._linear(theta), self._linear(step))
+        return over.widest_move(self.samples, self.linear(theta), self.linear(step))
