@@ -74,7 +74,7 @@ def _partial_hessian(block: Samples, model: Linear, scale: float, free: NDArray)
     centre = np.zeros(kept.sum()) if model.centre is None else model.centre[kept]
 
     work = len(block.y) * size**2 / 2 / block_sizes.MULTIPLY_ADDS_PER_EXP
-    n_shares = count_shares(work, len(block.y) // size)  # each share has sums of its own
+    n_shares = count_shares(work, len(block.y) // (size + 1))  # each has sums of its own
     grams = aligned_zeros((n_shares, 2, size, size + CLASS_PADDING), np.float64)
     scratch = aligned_zeros((n_shares, 2, block_sizes.GRAM_BLOCK, grams.shape[3]), np.float64)
     row = np.empty((n_shares, len(centre) + CLASS_PADDING))

@@ -145,6 +145,13 @@ def test_the_bound_holds_far_from_the_optimum(solver, tol, options):
     assert Exact(X, y, **options).gap(model) <= model.gap <= 10 * tol
 
 
+def test_an_l1_penalty_that_leaves_no_parameter_free(solver):
+    X, y = problem(200, 60, 5)
+    model = fs.fit(X, y, C=1e-4, l1_ratio=1, fit_intercept=False)
+    assert model.converged
+    assert not model.coef.any()
+
+
 def test_a_fit_that_is_cut_short_has_no_bound(solver):
     X, y = problem(200, 5, 3)
     with pytest.warns(fs.ConvergenceWarning, match="max_iter=1"):
@@ -159,7 +166,7 @@ def test_the_witness_sees_a_model_that_is_short():
     assert Exact(X, y).gap(clean) > 0.2
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 517, 1107])
 def test_generated_hard_problems(seed):
     hard = hard_problems.generate(seed)
     result = hard_problems.run(hard)

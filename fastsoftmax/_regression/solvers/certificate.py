@@ -20,11 +20,14 @@ from . import limits
 from .algebra import Cholesky, plus
 from .problem import Point, Problem, Proof
 
+_EPS = float(np.finfo(FLOAT64).eps)
 # Of a slope, in units of its feature's size times the loss, which bounds the mean residual.
-ROUNDING = 16 * float(np.finfo(FLOAT64).eps)
+ROUNDING = 16 * _EPS
 # Where no penalty says how far the optimum can be, a slope beyond rounding is charged as if it were
 # this many log-odds for each feature's size. So it must be brought below about 1e-13.
 FARTHEST = 1e8
+# Terms of a logit that are this large must cancel, and the digits that they lose join the bound.
+CANCELLING = 1e4
 FINEST_GAP = 1e-17  # a relative gap below this is none that float64 can show
 MOST_CORRECTIONS = 3  # of the intercepts; each leaves only what clipping and damping cost it
 
@@ -87,13 +90,15 @@ def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> 
     While the intercepts' charge is above the relative `goal`, they take a Newton step of their own.
     """
     best, intercepts_inverse = Proof(), None
+    terms = problem.largest_term(point.theta)
+    blur = _EPS * terms * point.value if terms > CANCELLING else 0.0
     for corrections in range(MOST_CORRECTIONS + 1):
         divergence, gradient = 0.0, point.gradient
         if step is not None:
             divergence, change = problem.dual_step(point.theta, step)
             gradient = plus(gradient, 1, change)
         features, intercepts = charges(problem, point, least_slope(problem, point.theta, gradient))
-        gap = relative(divergence + features + intercepts, point.value)
+        gap = relative(divergence + features + intercepts + blur, point.value)
         best = min(best, Proof(gap, divergence))
         is_worth_correcting = intercepts > max(features + divergence, goal * point.value) / 10
         is_hopeless = corrections > 0 and features + divergence > 100 * goal * point.value

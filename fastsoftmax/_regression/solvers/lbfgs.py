@@ -178,8 +178,8 @@ class Descent:
 
     def _check(self, iteration: int) -> Iterate:
         self.use_float64()
-        problem, point = self.problem, self.point
-        self.curvature.refresh(point, iteration, 0, now=True, afresh=self.products > 0)
+        problem, point, is_first = self.problem, self.point, not self.products
+        self.curvature.refresh(point, iteration, 0, now=True, afresh=not is_first)
         region, products = orthant.around(problem, point), 0
         for _ in range(MOST_UNBLOCKINGS):
             step, gain, count = self._newton_step(solved := region)
@@ -190,6 +190,8 @@ class Descent:
         self._move_to(reached, gain, 2 * products + 1)
         self.products, self.trusts_gradient = self.products + max(products, 1), False
         ruling = self.judge.rule(problem, point, solved.scatter(step), gain, reached)
+        if is_first and ruling.verdict is Verdict.STALLED:  # the old curvature may be to blame
+            return self._check(iteration)
         is_spent = not ruling.verdict and self.products > MOST_PRODUCTS
         return ruling._replace(verdict=Verdict.STALLED) if is_spent else ruling
 

@@ -20,8 +20,8 @@ NOISIEST = 1e-5  # of the objective; a larger change is believed
 
 def noise(problem: Problem, point: Point) -> float:
     """The rounding error of the objective, which grows with the terms that cancel in a logit."""
-    terms = np.sqrt(np.einsum("jk,jk->j", point.theta, point.theta)) * problem.sizes
-    return float(np.finfo(problem.dtype).eps) * (NOISE + float(terms.max())) * point.value
+    terms = problem.largest_term(point.theta)
+    return float(np.finfo(problem.dtype).eps) * (NOISE + terms) * point.value
 
 
 def search(

@@ -146,6 +146,10 @@ class Problem:
         _, value, gradient = self._pass(Task.GRADIENT, theta, None, self.l2)
         return Point(theta, value + self.l1_penalty(theta), gradient)
 
+    def largest_term(self, theta: NDArray) -> float:
+        """About the most that one feature adds to an ordinary row's logits."""
+        return float((np.sqrt(np.einsum("jk,jk->j", theta, theta)) * self.sizes).max())
+
     def l1_penalty(self, theta: NDArray) -> float:
         return float(np.einsum("j,jk->", self.l1s, np.abs(theta))) if self.l1 else 0.0
 
