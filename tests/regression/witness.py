@@ -44,6 +44,11 @@ class Exact:
         losses = np.logaddexp(0, np.logaddexp.reduce(margins, axis=1))
         return self.weights @ losses + (self.l1 * abs(theta) + self.l2 / 2 * theta**2).sum()
 
+    def own_rounding(self, theta):
+        """How far `value` may be off, once steps have drifted along a flat direction."""
+        slopes = abs(self.residuals(self.logits(theta))[1])
+        return np.finfo(np.longdouble).eps * (slopes * (abs(self.X) @ abs(theta))).sum()
+
     def residuals(self, z):
         p = scipy.special.softmax(z, axis=1)
         others = np.where(self.targets, 0, p)
@@ -88,7 +93,8 @@ class Exact:
                 theta = theta + step
                 value = self.value(theta)
                 is_still = abs(self.X @ step).max() < 1e-3 and not last - value > 1e-10 * value
-                best, last, idle = min(best, value), value, (idle + 1) * is_still
+                best = min(best, value + self.own_rounding(theta))
+                last, idle = value, (idle + 1) * is_still
                 if idle == 2:
                     break
         return best
