@@ -29,13 +29,6 @@ def check_finite(samples: AnySamples) -> None:
 
 
 @over_blocks(add)
-def total_weight(block: Samples) -> float:
-    if block.weights is None and block.y.ndim == 1:
-        return len(block.y)
-    return sum(float(block.masses(rows).sum()) for rows in check.row_chunks(len(block.y), 1))
-
-
-@over_blocks(add)
 def class_totals(block: Samples) -> NDArray:
     totals = np.zeros(block.n_classes)
     for rows in check.row_chunks(len(block.y), 1):

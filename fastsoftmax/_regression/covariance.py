@@ -142,7 +142,7 @@ def meat(
 ) -> tuple[NDArray, str]:
     """The middle of the sandwich, with Stata's small-sample factor, and what to call the errors."""
     if not is_clustered:
-        if (n := sums.total_weight(samples)) <= 1 + _DEPENDENT:
+        if (n := sums.class_totals(samples).sum()) <= 1 + _DEPENDENT:
             raise ValueError(
                 f"robust errors need more than one sample, but the weights add up to {n:g}: "
                 "they count as frequencies"
