@@ -105,11 +105,19 @@ def choose_nest(n_samples: int, model: Linear, can_fuse: bool) -> Callable[..., 
         can_fuse or n_classes < block_sizes.MANY_UNFUSED_CLASSES
     ):
         return FewClasses
-    # Where classes are too few to go round the threads, rows serve if each thread's sums fit.
     n_threads = count_shares(n_samples * load, n_samples // block_sizes.LARGEST_SAMPLE_BLOCK)
     layout = dense.plan(Task.GRADIENT.value, n_samples, n_features, n_classes, size)[1]
-    fits = n_threads * layout.size + load <= block_sizes.LOSS_SCRATCH
-    return FewClasses if fits and n_classes * size < n_threads * TILE_BYTES // 2 else ManyClasses
+    room = block_sizes.GRADIENT_SCRATCH if can_fuse else block_sizes.LOSS_SCRATCH
+    if n_threads * layout.size + load > room:
+        return ManyClasses
+    # Threads that own rows never pass logits to one another, but each sweeps the whole of `coef`.
+    if can_fuse:
+        is_swept = load <= block_sizes.SWEPT_COEF_BYTES
+    else:
+        is_swept = load <= block_sizes.SWEPT_UNFUSED_BYTES and n_classes < n_features
+    are_too_few = n_classes * size < n_threads * TILE_BYTES // 2  # to go round the threads
+    has_rows = n_samples >= block_sizes.SWEEPING_ROWS
+    return FewClasses if (is_swept and has_rows) or are_too_few else ManyClasses
 
 
 def _can_fuse(block: Samples, model: Linear, request: Request, grad_X: NDArray | None) -> bool:

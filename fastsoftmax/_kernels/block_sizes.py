@@ -60,9 +60,12 @@ SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense pr
 SMALL_COEF = 50_000  # entries; the copies of a larger one would each need fresh pages
 SMALL_LAYER = 1_500_000  # multiply-adds; up to here, Python's staging outlasts the arithmetic
 MANY_CLASSES = 96  # fewer would not fill the tiles of two threads
-MANY_UNFUSED_CLASSES = 256  # from here tiles win at any width, unless the fused pass can be used
+MANY_UNFUSED_CLASSES = 256  # from here tiles win on narrow rows, unless the fused pass can be used
 MANY_FEATURES = 2048  # fewer would leave each thread too short a run of each row
 LARGE_COEF_BYTES = 384 << 10  # it no longer stays in cache beside its gradient
+SWEEPING_ROWS = 64  # from here a pass over `coef` serves enough rows to bear a slower cache
+SWEPT_COEF_BYTES = (2560 if REGISTERS == 32 else 768) << 10  # at most; larger tiles load less
+SWEPT_UNFUSED_BYTES = (1024 if REGISTERS == 32 else 768) << 10
 CLASS_OVERHEAD = 48  # a class's logits take the room of this many features
 
 # --- Curvature
