@@ -57,7 +57,7 @@ STEPS_AHEAD = 4  # of a register tile: about the latency of the level-2 cache
 SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense product
 
 # --- Who owns what. These are where the loop nests were measured to cross.
-SMALL_COEF = 50_000  # entries; the copies of a larger one would each need fresh pages
+SMALL_COEF = 150_000  # entries; the copies of a larger one would each need fresh pages
 SMALL_LAYER = 1_500_000  # multiply-adds; up to here, Python's staging outlasts the arithmetic
 MANY_CLASSES = 96  # fewer would not fill the tiles of two threads
 MANY_UNFUSED_CLASSES = 256  # from here tiles win on narrow rows, unless the fused pass can be used
