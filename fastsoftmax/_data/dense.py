@@ -109,7 +109,7 @@ class Dense(Design):
         by_class = np.empty(sizes.n_classes)
         penalised = corner(packed.coef, sizes.n_classes if direction else 0, 0)
         loss = dense.collect(n_shares, sizes, penalised, l2, layout, address, sums, by_class)
-        self._idle.append(workspace)
+        self._release(workspace, task)
         return Sums(float(loss), sums, by_class)
 
     def predict(self, task: Task, model: Linear, out: NDArray) -> bool:
@@ -129,7 +129,7 @@ class Dense(Design):
             address,
             like,
         )
-        self._idle.append(workspace)
+        self._release(workspace, task)
         return bool(finite.all())
 
     def slice(self, rows: slice) -> Self:

@@ -60,12 +60,20 @@ class Design(ABC):
         return part
 
     def _workspace(self, size: int) -> NDArray:
-        """At least that many bytes, from a cache line on. Hand it back to `_idle` after use."""
+        """At least that many bytes, from a cache line on. `_release` it after use."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             return aligned_empty(size)
-        return workspace if len(workspace) >= size else aligned_empty(size)
+        if len(workspace) >= size:
+            return workspace
+        del workspace  # so that two are never in memory at once
+        return aligned_empty(size)
+
+    def _release(self, workspace: NDArray, task: Task) -> None:
+        """Keep it for the next pass, unless it is the rare one of twice the usual size."""
+        if task != Task.CURVATURE:
+            self._idle.append(workspace)
 
     @abstractmethod
     def accumulate(

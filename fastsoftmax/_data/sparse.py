@@ -94,7 +94,7 @@ class Sparse(Design):
         )
         by_feature, penalty = np.empty((n_features, n_powers, n_classes)), np.empty(n_shares)
         csr.collect(n_shares, sums, addresses[1], l2, by_feature, penalty)
-        self._idle.append(workspace)
+        self._release(workspace, task)
         by_class = totals.sum(axis=0)
         loss = float(by_class[-1] + penalty.sum())
         return Sums(loss, by_feature.reshape(n_features, n_powers * n_classes).T, by_class[:-1])
@@ -139,7 +139,7 @@ class Sparse(Design):
 
     def without_repeats(self) -> Self:
         """Itself, or a copy with repeated entries added up, so that entries can be squared."""
-        if not has_repeats(self.arrays(), self.shape[0], np.full(self.shape[1], -1)):
+        if not has_repeats(self.arrays(), self.shape[0], np.zeros(self.shape[1], np.int64)):
             return self
         from scipy.sparse import csr_array
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import checks as check
+from .._arguments.memory import check_parameters
 from .frames import column_names, is_frame
 from .labels import as_labels, as_outcomes, encode, find_classes, union, warn_unless_classes
 from .matching import class_order
@@ -148,5 +149,7 @@ class _Coding(NamedTuple):
             check.check_rows(len(columns[self.groups_name]), X.shape[0], self.groups_name)
             groups = encode(columns[self.groups_name], self.group_labels).astype(np.intp)
         X = offset_design(block, n_classes, self.offset_order, y)
-        X = X.without_repeats() if isinstance(X, Sparse) else X
+        if isinstance(X, Sparse):
+            check_parameters(n_classes, X.shape[1], 1)  # the search takes a number for each column
+            X = X.without_repeats()
         return replace(samples, X=X, y=y, groups=groups)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._arguments import checks as check
 from .._arguments.dtypes import FLOAT64
+from .._arguments.memory import TooLargeError
 from .._data import sums
 from .._data.design import Linear
 from .._data.samples import AnySamples, Samples, add, over_blocks
@@ -193,6 +194,8 @@ class Search:
         settings = replace(self.settings, l1_ratio=l1_ratio)
         try:
             trainer = Trainer(self.data._replace(samples=train), settings)
+        except TooLargeError:
+            raise
         except ValueError as error:
             raise ValueError(f"with fold {fold!r} left out: {error}") from None
         for index, model, complaint in trainer.path(Cs, start):

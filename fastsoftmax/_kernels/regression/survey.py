@@ -69,11 +69,11 @@ def survey_csr(X: Csr, masses: NDArray, typical: NDArray, stored: NDArray, out: 
 
 @kernel
 def has_repeats(X: Csr, n_rows: int, last_row: NDArray) -> bool:
-    """Whether some row stores a column twice. `last_row` starts as -1 for each column."""
+    """Whether some row stores a column twice. `last_row` counts from 1, and starts as zeros."""
     for i in range(n_rows):
         for position in range(index_at(X.indptr, i), index_at(X.indptr, i + 1)):
             j = index_at(X.indices, position)
-            if last_row[j] == i:
+            if last_row[j] == i + 1:
                 return True
-            last_row[j] = i
+            last_row[j] = i + 1
     return False

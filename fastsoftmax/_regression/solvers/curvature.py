@@ -100,6 +100,11 @@ class Curvature:
                 self._build(point, ridge)
             self.due = iteration + self._interval(iteration)
 
+    def make_room(self) -> None:
+        """Drop the pair that the next will replace, before a line search adds its own copies."""
+        if len(self.pairs) == self.pairs.maxlen:
+            self.pairs.popleft()
+
     def remember(self, before: Point, after: Point) -> None:
         step = plus(after.theta, -1, before.theta).ravel()
         change = plus(after.gradient, -1, before.gradient).ravel()

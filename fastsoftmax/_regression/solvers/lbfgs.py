@@ -150,6 +150,7 @@ class Descent:
         if not self._needs_check():
             step = self.curvature.inverse(region)(-region.slope)
             gain = -dot(region.slope, step) / 2
+            self.curvature.make_room()
             if reached := self._advance(region, step, gain):
                 self._move_to(reached, gain, 1)
                 return separated(self.problem, reached) or Iterate(reached.theta, reached.value)
