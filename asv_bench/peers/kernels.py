@@ -16,6 +16,7 @@ from .report import Section, chart, duration, ratio, table
 AGREEMENT = {"f32": 1e-3, "f64": 1e-9}  # loose, because the peers' long sums drift
 HOPELESS = 2  # a peer this many times slower than another is timed only once
 PAUSE = 0.15  # seconds; idle BLAS threads spin for 0.12
+CLOSE = 1.2  # a speed-up below this is timed again, at length
 HEADER = ["Shape", "Time", "Over naive NumPy", "Fastest peer", "Over that peer"]
 
 
@@ -147,6 +148,8 @@ def sweep():
         calls[OURS]()
         time.sleep(PAUSE * (workload.flops > 1e5))
         times = median_times(calls, rounds=1, turn=0.03, pause=0)
+        if times[NAIVE] < CLOSE * times[OURS]:  # so brief a turn may have fallen in one stall
+            times = median_times(calls, turn=0.05, pause=PAUSE * (workload.flops > 1e5))
         found.setdefault(workload.family, []).append(
             (times[NAIVE] / times[OURS], workload.case, times[OURS])
         )

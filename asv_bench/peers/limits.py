@@ -14,6 +14,7 @@ from ..benchmarks.timing import median_times
 from .report import table
 
 STREAMS = 4  # that each thread reads at once: one alone does not keep the memory busy
+PAGE_BYTES = 4096
 VISIT_BYTES = 1 << 26  # at least, in one call: a launch of the threads then costs nothing
 
 
@@ -47,9 +48,11 @@ def _best_time(call, repeat=7):
 @functools.cache
 def traffic_time(size, writes):
     """Seconds to read that many bytes, and perhaps overwrite them, in whichever cache they fit."""
-    n_shares, repeats = numba.get_num_threads(), 1 + VISIT_BYTES // size
-    x = np.ones((n_shares, STREAMS, max(1, size // (4 * STREAMS * n_shares))), np.float32)
-    loop = _negate if writes else _add_up
+    n_shares = numba.get_num_threads()
+    pages = size // (PAGE_BYTES * STREAMS * n_shares)
+    # Streams a whole number of pages apart would compete for the same sets of the cache.
+    x = np.ones((n_shares, STREAMS, (pages * PAGE_BYTES + PAGE_BYTES // STREAMS) // 4), np.float32)
+    loop, repeats = _negate if writes else _add_up, 1 + VISIT_BYTES // x.nbytes
     return _best_time(lambda: loop(x, repeats)) / repeats * size / x.nbytes
 
 
