@@ -49,6 +49,12 @@ class Quadratic:
         self.whole_rows = np.flatnonzero(is_whole).reshape(-1, n_classes)
         np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
 
+    def still_serves(self, point: Point) -> bool:
+        """Whether its step, to this point, was short and left no other parameter wanting to move."""
+        is_pulled = np.abs(point.gradient) > self.problem.l1s[:, None]
+        is_pulled[-1] = is_pulled.flat[self.free] = False
+        return self.gain <= FAR * point.value and not is_pulled.any()
+
     def step(self) -> NDArray:
         step = np.zeros(self.point.theta.shape)
         step.flat[self.free] = self.move

@@ -17,6 +17,7 @@ from .stopping import Judge, attainable
 
 # Further than this down a separating direction, the probabilities that show it would soon vanish.
 LONGEST_FREE_STEP = 4
+FAST = 0.1  # of the last step's gain: the most that a step by an old Hessian may find left
 
 
 def is_cheap(samples: AnySamples) -> bool:
@@ -39,8 +40,8 @@ def polish(tol: float) -> float:
 
 def minimise(problem: Problem, point: Point, tol: float) -> Iterations:
     judge = Judge(tol, polish(tol))
+    iterate = _ProximalIteration() if problem.l1 else _smooth_iteration
     while True:
-        iterate = _proximal_iteration if problem.l1 else _smooth_iteration
         step, gain, reached = iterate(problem, point, attainable(tol) * point.value)
         yield judge.rule(problem, point, step, gain, reached)
         point = reached or point
@@ -72,13 +73,32 @@ def _smooth_iteration(
     return step, gain, advance(problem, point, step, -2 * gain)
 
 
-def _proximal_iteration(
-    problem: Problem, point: Point, small: float
-) -> tuple[NDArray, float, Point | None]:
-    free = lasso.working_set(problem, point)
-    model = lasso.Quadratic(problem, point, free, definite_hessian(problem, point, free))
-    model.minimise()
-    proving = model.step()
-    if is_doubtful(model.hessian, model.move, model.gain, small):
-        proving = model.refine(small)
-    return proving, model.gain, advance(problem, point, model.step(), model.first_slope())
+class _ProximalIteration:
+    """Near the optimum a Hessian changes little, so it is kept while its steps converge fast."""
+
+    def __init__(self) -> None:
+        self.last: lasso.Quadratic | None = None
+        self.may_reuse = True
+
+    def __call__(
+        self, problem: Problem, point: Point, small: float
+    ) -> tuple[NDArray, float, Point | None]:
+        last, self.last = self.last, None
+        if self.may_reuse and last is not None and last.still_serves(point):
+            proving, gain, reached = self._step(problem, point, last.free, last.hessian, small)
+            if reached is not None and gain <= FAST * last.gain:
+                return proving, gain, reached
+            self.may_reuse, self.last = False, None
+        del last  # so that two Hessians are never in memory at once
+        free = lasso.working_set(problem, point)
+        return self._step(problem, point, free, definite_hessian(problem, point, free), small)
+
+    def _step(
+        self, problem: Problem, point: Point, free: NDArray, hessian: NDArray, small: float
+    ) -> tuple[NDArray, float, Point | None]:
+        self.last = model = lasso.Quadratic(problem, point, free, hessian)
+        model.minimise()
+        proving = model.step()
+        if is_doubtful(hessian, model.move, model.gain, small):
+            proving = model.refine(small)
+        return proving, model.gain, advance(problem, point, model.step(), model.first_slope())
