@@ -50,7 +50,7 @@ class Quadratic:
         np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
 
     def still_serves(self, point: Point) -> bool:
-        """Whether its step, to this point, was short and left no other parameter wanting to move."""
+        """Whether its step to this point was short, and no other parameter now wants to move."""
         is_pulled = np.abs(point.gradient) > self.problem.l1s[:, None]
         is_pulled[-1] = is_pulled.flat[self.free] = False
         return self.gain <= FAR * point.value and not is_pulled.any()
@@ -88,7 +88,10 @@ class Quadratic:
             slope, last_gain = self._slope(), self.gain
             self.gain = max(dot(self.gradient - slope, self.move) / 2 - self.first_slope(), 0)
             is_far = self.gain > FAR * self.point.value or self.work >= MOST_SOLVING
-            has_settled = arrived and self.gain - last_gain <= CLOSE_ENOUGH * self.gain
+            is_least = not (np.abs(slope) > self.penalties)[x == 0].any()
+            has_settled = arrived and (
+                is_least or self.gain - last_gain <= CLOSE_ENOUGH * self.gain
+            )
             if has_settled or (is_far and rounds >= QUICK_ROUNDS):
                 break
 
