@@ -49,6 +49,11 @@ class Exact:
         slopes = abs(self.residuals(self.logits(theta))[1])
         return np.finfo(np.longdouble).eps * (slopes * (abs(self.X) @ abs(theta))).sum()
 
+    def fits_rounding_errors(self, theta):
+        """Unpenalised terms this large tell apart columns that the docs count as the same."""
+        sizes = np.median(abs(self.X), axis=0)[:, None]
+        return (sizes * abs(theta) * (self.l1 + self.l2 == 0)).max() > 1e10
+
     def residuals(self, z):
         p = scipy.special.softmax(z, axis=1)
         others = np.where(self.targets, 0, p)
@@ -93,7 +98,8 @@ class Exact:
                 theta = theta + step
                 value = self.value(theta)
                 is_still = abs(self.X @ step).max() < 1e-3 and not last - value > 1e-10 * value
-                best = min(best, value + self.own_rounding(theta))
+                if not self.fits_rounding_errors(theta):
+                    best = min(best, value + self.own_rounding(theta))
                 last, idle = value, (idle + 1) * is_still
                 if idle == 2:
                     break
