@@ -7,7 +7,6 @@ import types as _types
 from . import _njit as _njit  # makes the names below work inside @njit
 from . import _old_paths as _old_paths
 from . import reference
-from ._arguments.checks import DataWarning
 from ._functions.cross_entropy import cross_entropy, cross_entropy_grad
 from ._functions.sampling import TopK, sample, top_k
 from ._functions.softmax import (
@@ -18,14 +17,15 @@ from ._functions.softmax import (
     softmax_backward,
     softmax_jacobian,
 )
+from ._inference.null_model import LikelihoodRatioTest
+from ._inference.summary import Summary, summarize
+from ._input.checks import DataWarning
+from ._linear.loss_grad import LossGrad, linear_cross_entropy, loss_grad
+from ._linear.objective import Objective
 from ._precompile import precompile
-from ._regression.cross_validation import CrossValidation, fit_cv
-from ._regression.fit import ConvergenceWarning, fit, fit_path
-from ._regression.loss_grad import LossGrad, linear_cross_entropy, loss_grad
-from ._regression.model import Model
-from ._regression.null_model import LikelihoodRatioTest
-from ._regression.objective import Objective
-from ._regression.summary import Summary, summarize
+from ._training.cross_validation import CrossValidation, fit_cv
+from ._training.fit import ConvergenceWarning, fit, fit_path
+from ._training.model import Model
 
 __version__ = "0.1.0"
 

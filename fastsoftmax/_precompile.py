@@ -1,9 +1,11 @@
 """Filling the compile cache ahead of time."""
 
+import subprocess
+import sys
+
 import numba
 import numpy as np
 
-from ._data.storage import read_labelled
 from ._functions.cross_entropy import cross_entropy_grad
 from ._functions.loops import SMALL_WORK
 from ._functions.sampling import sample, top_k
@@ -15,30 +17,46 @@ from ._functions.softmax import (
     softmax_backward,
     softmax_jacobian,
 )
+from ._input.read_samples import read_labelled
 from ._kernels import block_sizes
 from ._kernels.reductions.merging import merge_parts
-from ._regression.fit import Settings, Trainer
-from ._regression.loss_grad import loss_grad
-from ._regression.solvers import limits
+from ._linear.loss_grad import loss_grad
+from ._runtime import routes
 from ._runtime.threads import compiling_for_threads
+from ._solvers.costs import SMALL_PARAMETERS
+from ._training.fit import Settings, Trainer
+from ._training.model import Model
 
 
 def precompile() -> None:
     """Compile every kernel, for calls from Python, `@njit` and C, and save them in the cache.
 
-    It takes a few minutes. Run it when building an image or before a server takes requests. Later
+    It takes a minute or so. Run it when building an image or before a server takes requests. Later
     processes load the kernels instead, on any processor with the same instruction set.
     """
-    from . import cabi
-
     if numba.config.DISABLE_JIT:
         return
+    # The compiler uses one core, so a second process takes one precision. Whatever that one has
+    # not saved by the end, for any reason, is compiled here.
+    code = (
+        f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as own; own.compile_for('f64')"
+    )
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL):
+        compile_for("f32")
+    compile_for("f64")
+
+
+def compile_for(suffix: str) -> None:
+    """What the C functions of that suffix compute in."""
+    from . import cabi
+
     with compiling_for_threads():
-        for dtype in np.float32, np.float64:
-            for calls in _array_functions, _losses, _fits, _compiled_callers:
-                calls(dtype)
+        for calls in _array_functions, _losses, _fits, _compiled_callers:
+            calls({"f32": np.float32, "f64": np.float64}[suffix])
     for name in cabi.NAMES:
-        cabi.function(name)
+        if name.endswith(suffix):
+            cabi.function(name)
 
 
 def _array_functions(dtype: type) -> None:
@@ -63,17 +81,17 @@ def _losses(dtype: type) -> None:
     y = np.arange(len(X)) % 2
     cross_entropy_grad(X, y)
     cross_entropy_grad(X, y, sample_weight=0.0)  # which the plan of a small call hands on
-    loss_grad(X, y, X[:3])
-    loss_grad(X, y, X[:3], sample_weight=1.0)
-    loss_grad(X, y, X[:3], sample_weight=1.0, z_loss=1.0, l2=1.0)
-    large: np.ndarray = np.ones((block_sizes.LARGE_COEF_BYTES // 8, 2), dtype)
-    loss_grad(X, y, large, grad_X=X.copy(), skip_below=0.5, l2=1.0)  # many classes
-    loss_grad(large.T, y[:2], large.T)  # many features
+    model = Model(X[:3], X[:3, 0], np.arange(3))
+    for _ in range(2):  # the second time takes the shortcut
+        loss_grad(X, y, X[:3], X[:3, 0], class_weight=np.ones(3), l2=1.0)
+        model.predict(X)
+    with routes.force(nest="classes"):
+        loss_grad(X, y, X[:3], grad_X=X.copy(), skip_below=0.5)
 
 
 def _fits(dtype: type) -> None:
     # Few samples and many features, so that the fit is quick but too large for Newton's method.
-    wide: np.ndarray = np.random.default_rng(0).normal(size=(12, limits.NEWTON_PARAMETERS // 3))
+    wide: np.ndarray = np.random.default_rng(0).normal(size=(12, SMALL_PARAMETERS // 3))
     wide = wide.astype(dtype)
     for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
         for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 1.0):

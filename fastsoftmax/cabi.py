@@ -8,14 +8,14 @@ import numba
 import numpy as np
 from numba import types
 
+from ._kernels.embedded.cross_entropy import denominator, sum_label_losses
 from ._kernels.embedded.linear_layer import mean_loss_grad
-from ._kernels.embedded.losses import denominator, sum_label_losses
 from ._kernels.embedded.matrices import ONE_BY_ONE, TOGETHER, Operands
 from ._kernels.formulas import passes
 from ._kernels.formulas.outcomes import Outcomes
 from ._kernels.formulas.passes import Passes
 from ._kernels.memory.blocks import ABSENT, Matrix
-from ._kernels.memory.overlap import may_overlap, spoils
+from ._kernels.memory.overlap import may_overlap, overlaps
 from ._kernels.reductions.weights import BAD_LABEL as NO_TOTAL_FOR_A_LABEL
 from ._runtime.jit import c_function, inline, step
 from ._simd.convert import SIZE_BITS, kind_of
@@ -110,7 +110,7 @@ def _cross_entropy_grad(real: Any) -> tuple[Implementation, str]:
         if status:
             return status
         source, result, shape = _matrix(logits, ld), _matrix(grad, ldgrad), (rows, classes)
-        if spoils(result, shape, source, shape):
+        if overlaps(result, shape, source, shape):
             return OVERLAP
         for by_row in (outcomes.labels, outcomes.weights):
             if may_overlap(by_row, (1, rows), result, shape):

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ._regression.model import Model
+from ._training.model import Model
 
 __all__ = ["convergence", "path", "validation", "weights"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastsoftmax._regression.solvers import limits
+from fastsoftmax._runtime import routes
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
@@ -27,14 +27,20 @@ def dtype(request):
     return request.param
 
 
+@pytest.fixture(params=[*routes.NESTS, "as planned"])
+def nest(request):
+    """Send the linear layer through one loop nest, in several pieces, or leave it to the plan."""
+    forced = {} if request.param == "as planned" else {"nest": request.param, "piece_rows": 130}
+    with routes.force(**forced):
+        yield request.param
+
+
 @pytest.fixture(params=["newton", "lbfgs"])
-def solver(request, monkeypatch):
+def solver(request):
     """Run a test with each solver, by making every problem count as large for the second."""
-    if request.param == "lbfgs":
-        monkeypatch.setattr(limits, "NEWTON_PARAMETERS", 0)
-        monkeypatch.setattr(limits, "ALWAYS_NEWTON_PARAMETERS", 0)
-        monkeypatch.setattr(limits, "RESCUE_PARAMETERS", 0)
-    return request.param
+    forced = {"large": True, "without": ("newton",)} if request.param == "lbfgs" else {}
+    with routes.force(**forced):
+        yield request.param
 
 
 def pytest_collection_modifyitems(items):

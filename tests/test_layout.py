@@ -12,8 +12,8 @@ PACKAGE = ROOT / "fastsoftmax"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 # From the top down. A module may import only from its own layer and those after it.
 ORDER = """
-    __init__ sklearn torch plot _old_paths _precompile cabi _njit _regression _regression.solvers
-    _functions _data _arguments _kernels.embedded _kernels.regression _kernels.reductions
+    __init__ sklearn torch plot _old_paths _precompile cabi _njit _inference _training _solvers
+    _linear _functions _input _kernels.embedded _kernels.linear _kernels.reductions
     _kernels.linalg _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
 """.split()  # noqa: SIM905
 each_module = pytest.mark.parametrize("path", MODULES, ids=lambda p: str(p.relative_to(PACKAGE)))

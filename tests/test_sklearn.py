@@ -1,5 +1,7 @@
 """The scikit-learn estimators, beside the ones that they replace."""
 
+import copy
+import functools
 import pickle
 import warnings
 
@@ -290,3 +292,14 @@ def test_either_filter_catches_its_warning(category):
         warnings.simplefilter("error", category)
         with pytest.raises(category):
             SoftmaxRegression(max_iter=1).fit(X, Y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 20])
+def test_one_sparse_row_makes_no_copy_of_the_coefficients(rng, n_classes):
+    X = scipy.sparse.random_array((200, 100_000), density=1e-4, rng=rng, format="csr")
+    estimator, row = SoftmaxRegression().fit(X, np.arange(200) % n_classes), X[[7]]
+    size, expected = estimator.coef_.nbytes, estimator.predict_proba(X.toarray()[7:8])
+    for each in estimator, estimator.to_sklearn(), copy.deepcopy(estimator).sparsify():
+        assert_allclose(each.predict_proba(row), expected)
+        # Picking columns of a sparsified `coef_` takes SciPy an index for each feature.
+        assert peak_bytes(functools.partial(each.predict_proba, row)) < 0.6 * size

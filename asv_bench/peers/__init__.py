@@ -2,7 +2,7 @@
 
 import time
 
-from . import defaults, embedding, fits, kernels, limits, many_classes, out_of_core, paths
+from . import defaults, embedding, engine, fits, kernels, limits, many_classes, out_of_core, paths
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -16,6 +16,8 @@ SECTIONS = {
     "rows": ("performance.md", kernels.beside_onnx),
     "distilgpt2": ("language-models.md", many_classes.distilgpt2),
     "classes": ("language-models.md", many_classes.other_shapes),
+    "classes_avx2": ("language-models.md", many_classes.on_avx2),
+    "engine": ("performance.md", engine.measure),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),
     "sweep": ("performance.md", kernels.sweep),

@@ -1,6 +1,9 @@
 """A language model's output layer, beside PyTorch and beside bare matrix products."""
 
 import functools
+import os
+import subprocess
+import sys
 import time
 from pydoc_data.topics import topics
 
@@ -22,6 +25,12 @@ SHAPES = [
 ]
 BLAS, PAUSE = "BLAS", 0.15  # seconds; idle BLAS threads spin for 0.12
 AGREEMENT = 1e-3
+AVX2 = {
+    "NUMBA_CPU_FEATURES": "+sse4.1,+avx,+avx2,+fma,+f16c,+bmi2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def _distilgpt2_layer():
@@ -145,17 +154,24 @@ def distilgpt2():
     return Section("\n\n".join(body), [(job, "PyTorch", times["PyTorch"] / times[OURS])])
 
 
-def other_shapes():
+def other_shapes(shapes=SHAPES):
     rows = []
-    for shape in SHAPES:
+    for shape in shapes:
         layer, row = trained_layer(*shape), [" x ".join(f"{length:,}" for length in shape)]
         for job in gradients, token_losses:
             try:
-                times = _race(_contenders(job, *layer), 3)
+                times = _race(_contenders(job, *layer), 3 if shape[2] > 8000 else 9)
             except ImportError:
                 return "This table needs PyTorch."
             row += [duration(times[OURS]), ratio(times["PyTorch"] / times[OURS])]
-        print(*row, sep=" | ", flush=True)
+        print(*row, sep=" | ", file=sys.stderr, flush=True)
         rows.append(row)
     versus = "Over PyTorch's best"
     return table(["Shape", "With both gradients", versus, "The loss alone", versus], rows)
+
+
+def on_avx2():
+    """In a new process, where the kernels and PyTorch's libraries are all held to AVX2."""
+    code = f"import {__name__} as own; print(own.other_shapes(own.SHAPES[:4]))"
+    command = [sys.executable, "-X", "utf8", "-c", code]
+    return subprocess.check_output(command, env=os.environ | AVX2, encoding="utf-8").strip()

@@ -138,17 +138,17 @@ class Layout:
     def panels(self, whole_rows: bool = False) -> Panels:
         n_rows = self.rows[0].length
         n_entries = self.entries[0].length
-        room = block_sizes.BLOCK_ELEMENTS
-        along = self.along or (whole_rows and n_entries * self.width > room)
+        capacity = block_sizes.BLOCK_ELEMENTS
+        along = self.along or (whole_rows and n_entries * self.width > capacity)
         if along:
             # Rows that share cache lines share a block, so that one transpose fetches them all.
             together = min(n_rows, block_sizes.PANEL_STRIPS) if self.rows_are_closer else 1
-            chunk = n_entries if whole_rows else min(n_entries, max(1, room // together))
-            panel = max(1, min(n_rows, room // chunk, block_sizes.PANEL_STRIPS))
+            chunk = n_entries if whole_rows else min(n_entries, max(1, capacity // together))
+            panel = max(1, min(n_rows, capacity // chunk, block_sizes.PANEL_STRIPS))
         else:
-            fitting = room // n_entries // self.width * self.width if whole_rows else n_rows
+            fitting = capacity // n_entries // self.width * self.width if whole_rows else n_rows
             panel = min(n_rows, fitting, block_sizes.PANEL_LANES)
-            chunk = n_entries if whole_rows else min(n_entries, room // max(panel, self.width))
+            chunk = n_entries if whole_rows else min(n_entries, capacity // max(panel, self.width))
         outer_rows = math.prod(axis.length for axis in self.rows[1:])
         n_panels = -(-n_rows // panel) * outer_rows
         n_chunks = -(-n_entries // chunk) * math.prod(axis.length for axis in self.entries[1:])

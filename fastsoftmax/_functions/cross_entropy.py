@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import checks as check
-from .._arguments.dtypes import FLOAT32, FLOAT64, narrowed, result_dtype, working_dtype
-from .._arguments.loss import (
+from .._input import checks as check
+from .._input.dtypes import FLOAT32, FLOAT64, narrowed, result_dtype, working_dtype
+from .._input.loss import (
     REDUCTIONS,
     check_outcomes,
     class_axis,
@@ -16,13 +16,13 @@ from .._arguments.loss import (
     mean_scale,
     suits_float32,
 )
-from .._arguments.out import deliver, destination
-from .._data.matching import warn_of_column_order, warn_of_order
-from .._data.reading import as_numbers
+from .._input.matching import warn_of_column_order, warn_of_order
+from .._input.out import deliver, destination
+from .._input.reading import as_numbers
 from .._kernels.formulas.options import Options
-from .._kernels.reductions.losses import mild_losses
+from .._kernels.reductions.loss_panels import small_losses
 from .loops import SMALL_WORK
-from .losses import plan_losses
+from .loss_plan import plan_losses
 
 
 def cross_entropy(
@@ -148,8 +148,8 @@ def _loss(
     losses = np.empty(plan.row_shape, plan.dtype) if reduction == "none" else None
     dtype = plan.dtype if reduction == "sum" else dtype
     if 0 < plan.work < SMALL_WORK:
-        arguments = plan.mild_arguments(arrays, options, reduction == "mean", losses)
-        is_done, loss = mild_losses(*arguments)
+        arguments = plan.small_arguments(arrays, options, reduction == "mean", losses)
+        is_done, loss = small_losses(*arguments)
         if is_done:
             return narrowed(loss if losses is None else losses, dtype)
 

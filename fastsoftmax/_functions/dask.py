@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments import checks as check
+from .._input import checks as check
 from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.merging import merge_parts
 from .._runtime.threads import single_threaded
@@ -57,7 +57,7 @@ def lazily(
     parts = [(1,) * len(sizes) if i in axes else sizes for i, sizes in enumerate(x.chunks)]
     measure = functools.partial(_measure, *options)
     statistics = _map_blocks(measure, float, ((3,), *parts), x, weights, mask, new_axis=0)
-    merge = functools.partial(_merge, coldness=1 / temperature)
+    merge = functools.partial(_merge, inverse_temperature=1 / temperature)
     statistics = da.reduction(
         statistics,
         _as_it_is,
@@ -146,7 +146,11 @@ def _whole_rows(operation: Operation, axes: tuple, temperature: float, x: Any, m
 
 
 def _stream(
-    operation: Operation, axes: tuple, coldness: float, operands: list, statistics: NDArray
+    operation: Operation,
+    axes: tuple,
+    inverse_temperature: float,
+    operands: list,
+    statistics: NDArray,
 ) -> None:
     """Measure a block if `operands` hold no result, and otherwise finish it."""
     x, b, mask, out, sign = operands
@@ -157,14 +161,22 @@ def _stream(
         line = dense_form(WIDE.dtype, kept_shape(x.shape, axes))
         stream = Stream(operation, Layout((*arrays, line), x.shape, axes, WIDE), may_keep=False)
         stream.launch(
-            1, tuple(map(id, arrays)), statistics, 1, out is None, out is not None, coldness
+            1,
+            tuple(map(id, arrays)),
+            statistics,
+            1,
+            out is None,
+            out is not None,
+            inverse_temperature,
         )
 
 
-def _measure(operation: Operation, axes: tuple, coldness: float, x: Any, b: Any, mask: Any) -> Any:
+def _measure(
+    operation: Operation, axes: tuple, inverse_temperature: float, x: Any, b: Any, mask: Any
+) -> Any:
     statistics = np.empty((2, 3, *kept_shape(x.shape, axes)))
     statistics[1].T[...] = NO_ENTRIES
-    _stream(operation, axes, coldness, [x, b, mask, None, None], statistics)
+    _stream(operation, axes, inverse_temperature, [x, b, mask, None, None], statistics)
     return statistics[1]
 
 
@@ -172,19 +184,31 @@ def _as_it_is(parts: NDArray, axis: tuple, keepdims: bool) -> NDArray:
     return parts
 
 
-def _merge(parts: NDArray, axis: tuple, keepdims: bool, coldness: float) -> NDArray:
+def _merge(parts: NDArray, axis: tuple, keepdims: bool, inverse_temperature: float) -> NDArray:
     shape, n_parts = kept_shape(parts.shape, axis), math.prod(parts.shape[i] for i in axis)
     statistics = np.empty((1 + n_parts, 3, math.prod(shape[1:])))
     statistics[1:] = np.moveaxis(parts, axis, range(len(axis))).reshape(statistics[1:].shape)
-    merge_parts(statistics, coldness)
+    merge_parts(statistics, inverse_temperature)
     return statistics[0].reshape(shape).copy()
 
 
 def _finish(
-    operation: Operation, axes: tuple, coldness: float, dtype: Any, x: Any, mask: Any, merged: Any
+    operation: Operation,
+    axes: tuple,
+    inverse_temperature: float,
+    dtype: Any,
+    x: Any,
+    mask: Any,
+    merged: Any,
 ) -> NDArray:
     out = np.empty(x.shape, dtype)
-    _stream(operation, axes, coldness, [x, None, mask, out, None], np.ascontiguousarray(merged))
+    _stream(
+        operation,
+        axes,
+        inverse_temperature,
+        [x, None, mask, out, None],
+        np.ascontiguousarray(merged),
+    )
     return out
 
 

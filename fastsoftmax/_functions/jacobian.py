@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments.dtypes import FLOAT32, FLOAT64, result_dtype
-from .._arguments.memory import check_memory
+from .._input.dtypes import FLOAT32, FLOAT64, result_dtype
+from .._input.memory import check_memory
 from .._kernels.reductions.jacobian import jacobians
 from .._runtime.binding import compiled_for
 from .._runtime.threads import count_shares
@@ -18,24 +18,33 @@ from .plan import MOST_PLANS
 
 
 @functools.lru_cache(MOST_PLANS)
-def jacobian_plan(p_dtype: np.dtype, p_shape: tuple[int, ...], is_mild: bool) -> Callable:
-    """What takes `p` and the coldness, and returns the Jacobian."""
+def jacobian_plan(p_dtype: np.dtype, p_shape: tuple[int, ...], safe_in_float32: bool) -> Callable:
+    """What takes `p` and the inverse_temperature, and returns the Jacobian."""
     if not p_shape:
         raise ValueError("p must have a class axis, but is a scalar")
     dtype, n_rows, n_classes = result_dtype(p_dtype), math.prod(p_shape), p_shape[-1]
     shape, size, kind = (*p_shape, n_classes), n_rows * n_classes, KINDS[dtype]
     check_memory(size * dtype.itemsize, f"a Jacobian of shape {shape}")
-    working = FLOAT32 if dtype.itemsize < 8 and is_mild else FLOAT64
+    working = FLOAT32 if dtype.itemsize < 8 and safe_in_float32 else FLOAT64
     alone = compiled_for(jacobians.serial, 0, 1, 0, 0, 0, kind, 1.0, np.empty((1, 1), working))
 
-    def run(p: NDArray, coldness: float) -> NDArray:
+    def run(p: NDArray, inverse_temperature: float) -> NDArray:
         p, out = np.ascontiguousarray(p, working), np.empty(shape, dtype)
         if size >= SMALL_WORK:
             n_shares = count_shares(size, n_rows)
             memory = np.empty((n_shares, n_classes), working)
-            jacobians(n_shares, n_rows, id(p), id(out), kind, coldness, memory)
+            jacobians(n_shares, n_rows, id(p), id(out), kind, inverse_temperature, memory)
         elif size:
-            alone(0, 1, n_rows, id(p), id(out), kind, coldness, np.empty((1, n_classes), working))
+            alone(
+                0,
+                1,
+                n_rows,
+                id(p),
+                id(out),
+                kind,
+                inverse_temperature,
+                np.empty((1, n_classes), working),
+            )
         return out
 
     return run

@@ -38,8 +38,8 @@ SMALL_WORK = 2 * WORK_PER_THREAD  # less never gets a second thread, so it need 
 def choose_loop(operation: Operation, layout: Layout) -> Callable[..., None]:
     """What runs the operation. `layout` has the operands that `streaming` lists.
 
-    It takes `x`, `out` and the coldness, and then `second`, `mask` and `sign` if any is present.
-    Arrays are given by their `id`.
+    It takes `x`, `out` and the inverse temperature, and then `second`, `mask` and `sign` if any is
+    present. Arrays are given by their `id`.
     """
     choice = _direct_kernel(operation, layout)
     if choice is None:
@@ -110,16 +110,18 @@ class Direct:
         planned, grads = (0, 1, self.sizes), (0,) * self.layout.has(SECOND)
         kernel = compiled_for(self.kernel.serial, *planned, 0, 0, 1.0, *grads)
         if grads:
-            return lambda x, out, coldness, grad, *_: kernel(*planned, x, out, coldness, grad)
+            return lambda x, out, inverse_temperature, grad, *_: kernel(
+                *planned, x, out, inverse_temperature, grad
+            )
         return functools.partial(kernel, *planned)
 
-    def run(self, x: int, out: int, coldness: float, *others: int) -> None:
+    def run(self, x: int, out: int, inverse_temperature: float, *others: int) -> None:
         n_rows, n_shares = self.layout.n_rows, count_shares(self.work, self.most_shares)
         if self.most_shares > n_rows and pays_to_split(self.work, n_rows, n_shares):
-            self.stream.run(x, out, coldness, *others)
+            self.stream.run(x, out, inverse_temperature, *others)
         else:
             n_shares = min(n_shares, n_rows)
-            self.kernel(n_shares, self.sizes, x, out, coldness, *others[:1])
+            self.kernel(n_shares, self.sizes, x, out, inverse_temperature, *others[:1])
 
 
 class Stream:
@@ -151,30 +153,43 @@ class Stream:
         kernel = compiled_for(self.kernel.serial, 0, 1, *example)
 
         def run(
-            x: int, out: int, coldness: float, second: int = 0, mask: int = 0, sign: int = 0
+            x: int,
+            out: int,
+            inverse_temperature: float,
+            second: int = 0,
+            mask: int = 0,
+            sign: int = 0,
         ) -> None:
             arrays, memory = (x, second, mask, out, sign, 0), np.empty(shape, dtype)
-            kernel(0, 1, table.copy(), arrays, cuts, 1, True, True, coldness, memory)
+            kernel(0, 1, table.copy(), arrays, cuts, 1, True, True, inverse_temperature, memory)
 
         return run
 
     def run(
-        self, x: int, out: int, coldness: float, second: int = 0, mask: int = 0, sign: int = 0
+        self,
+        x: int,
+        out: int,
+        inverse_temperature: float,
+        second: int = 0,
+        mask: int = 0,
+        sign: int = 0,
     ) -> None:
         arrays = x, second, mask, out, sign
         n_shares = count_shares(self.work, self.n_panels * self.n_chunks)
         if self.n_chunks == 1 or not (
             self.always_splits or pays_to_split(self.work, self.n_panels, n_shares)
         ):
-            self.launch(min(n_shares, self.n_panels), arrays, None, 1, True, True, coldness)
+            self.launch(
+                min(n_shares, self.n_panels), arrays, None, 1, True, True, inverse_temperature
+            )
             return
         n_parts = min(max(self.n_parts, n_shares), self.n_chunks)
         statistics = np.empty((1 + n_parts, 3, self.n_rows), self.dtype)
-        self.launch(n_shares, arrays, statistics, n_parts, True, False, coldness)
-        merge_parts(statistics, coldness)
+        self.launch(n_shares, arrays, statistics, n_parts, True, False, inverse_temperature)
+        merge_parts(statistics, inverse_temperature)
         if self.reduces:
             n_shares = n_parts = 1
-        self.launch(n_shares, arrays, statistics, n_parts, False, True, coldness)
+        self.launch(n_shares, arrays, statistics, n_parts, False, True, inverse_temperature)
 
     def launch(
         self,
@@ -184,7 +199,7 @@ class Stream:
         n_parts: int,
         measures: bool,
         finishes: bool,
-        coldness: float,
+        inverse_temperature: float,
     ) -> None:
         """`arrays` has the `id` of each operand up to SIGN."""
         memory = np.empty((n_shares, self.scratch_size), self.dtype)
@@ -193,4 +208,4 @@ class Stream:
             (*arrays, 0 if statistics is None else id(statistics)),
             self.cuts,
         )
-        self.kernel(n_shares, *planned, n_parts, measures, finishes, coldness, memory)
+        self.kernel(n_shares, *planned, n_parts, measures, finishes, inverse_temperature, memory)

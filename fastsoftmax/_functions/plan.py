@@ -15,18 +15,18 @@ from numpy import ndarray
 from numpy.dtypes import ObjectDType
 from numpy.typing import NDArray
 
-from .._arguments import checks as check
-from .._arguments import dtypes
-from .._arguments.dtypes import LEAST_MILD, MOST_MILD, result_dtype
-from .._arguments.out import check_out, check_writable, spoils
-from .._data.matching import warn_of_column_order, warn_of_order
-from .._data.reading import as_numbers
+from .._input import checks as check
+from .._input import dtypes
+from .._input.dtypes import LEAST_SAFE, MOST_SAFE, result_dtype
+from .._input.matching import warn_of_column_order, warn_of_order
+from .._input.out import check_out, check_writable, overlaps
+from .._input.reading import as_numbers
 from .._kernels.formulas.softmax import BACKWARD, Operation
 from .axes import Form, Layout, dense_form, kept_shape
 from .loops import Stream, choose_loop
 
 MOST_PLANS = 4096  # of about 3 kB each
-COLDEST = 2.0**-1023  # the least temperature that has an inverse
+LEAST_TEMPERATURE = 2.0**-1023  # the least temperature that has an inverse
 NAMES = {  # of `x` and `second`
     Operation.SOFTMAX: ("x", ""),
     Operation.LOG_SOFTMAX: ("x", ""),
@@ -54,11 +54,11 @@ def apply(
     return_sign: bool = False,
 ) -> Any:
     """Any function but the Jacobian. `second` is `b`, or a backward function's `grad`."""
-    if type(temperature) in PYTHON_NUMBERS and LEAST_MILD < temperature < MOST_MILD:
-        is_mild = True
+    if type(temperature) in PYTHON_NUMBERS and LEAST_SAFE < temperature < MOST_SAFE:
+        safe_in_float32 = True
     else:
-        temperature = max(check.check_temperature(temperature), COLDEST)
-        is_mild = LEAST_MILD < temperature < MOST_MILD
+        temperature = max(check.check_temperature(temperature), LEAST_TEMPERATURE)
+        safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE
     if type(x) is not ndarray or type(dtype := x.dtype) is ObjectDType:
         if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
@@ -72,7 +72,7 @@ def apply(
         axis = _integers(axis, x.ndim)
 
     if second is None and where is None and out is None and not keepdims and not return_sign:
-        allocate, run, shape = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides)
+        allocate, run, shape = plan_for(operation, axis, safe_in_float32, dtype, x.shape, x.strides)
         result = allocate()
         run(id(x), id(result), 1.0 / temperature)
         return result if shape else result[()]
@@ -86,7 +86,7 @@ def apply(
             second = check.real_array(second, NAMES[operation][1])
         second_form = second.dtype, second.shape, second.strides
         if operation not in BACKWARD:  # an array of weights may span all of float32's range
-            is_mild = is_number and dtypes.is_mild(given)
+            safe_in_float32 = is_number and dtypes.safe_in_float32(given)
     if where is not None:
         where = where if type(where) is ndarray else check.as_array(where, "where")
         mask_form = where.dtype, where.shape, where.strides
@@ -94,11 +94,13 @@ def apply(
         check_writable(out)
         out_form = out.dtype, out.shape, out.strides
     options = second_form, mask_form, out_form, is_number, keepdims, return_sign
-    allocate, run, shape = plan_for(operation, axis, is_mild, dtype, x.shape, x.strides, options)
+    allocate, run, shape = plan_for(
+        operation, axis, safe_in_float32, dtype, x.shape, x.strides, options
+    )
     if out is not None and (
-        spoils(out, (), (x, second, where))
+        overlaps(out, (), (x, second, where))
         if operation is _LOGSUMEXP
-        else spoils(out, (x, second), (where,))
+        else overlaps(out, (x, second), (where,))
     ):
         apart = np.empty_like(out, subok=False)
         found = apply(operation, x, axis, temperature, where, apart, given, keepdims, return_sign)
@@ -147,7 +149,7 @@ def _hollow(form: Form) -> NDArray:
 def plan_for(
     operation: Operation,
     axis: Any,
-    is_mild: bool,
+    safe_in_float32: bool,
     x_dtype: np.dtype,
     shape: tuple[int, ...],
     strides: tuple[int, ...],
@@ -161,7 +163,7 @@ def plan_for(
     shape = _checked_shape(operation, x, second, mask)
     axes = check.normalise_axes(axis, len(shape))
     dtype = joint_dtype(x.dtype, second.dtype if second else None, is_number)
-    like = np.float32(1) if dtype.itemsize < 8 and is_mild else np.float64(1)
+    like = np.float32(1) if dtype.itemsize < 8 and safe_in_float32 else np.float64(1)
 
     kept, dropped = kept_shape(shape, axes), axes if reduces and not keepdims else ()
     if reduces:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import checks as check
-from .._arguments.dtypes import FLOAT64, result_dtype, working_scalar
+from .._input import checks as check
+from .._input.dtypes import FLOAT64, result_dtype, working_scalar
 from .._kernels import block_sizes
 from .._kernels.memory.blocks import matrix
 from .._kernels.reductions import sampling
@@ -64,7 +64,7 @@ def top_k(
     rows, k = _Rows(logits, temperature, where), check.integer(k, "k", least=1)
     if k > rows.n_entries:
         raise ValueError(f"k is {k}, but there are only {rows.n_entries} classes to choose from")
-    log_p = np.empty((rows.count, k), rows.coldness.dtype)
+    log_p = np.empty((rows.count, k), rows.inverse_temperature.dtype)
     indices = np.empty((rows.count, k), np.intp)
     rows.run(sampling.top_k, log_p, indices)
     rows.check_defined(indices[:, 0])
@@ -147,10 +147,12 @@ class _Rows:
         self.x = x.reshape(self.count, self.n_entries)
         self.mask = None if mask is None else mask.reshape(self.x.shape)
         is_usual = 1 / _FLOAT32_TEMPERATURE < temperature < _FLOAT32_TEMPERATURE
-        self.coldness = working_scalar(self.dtype if is_usual else FLOAT64, 1 / temperature)
+        self.inverse_temperature = working_scalar(
+            self.dtype if is_usual else FLOAT64, 1 / temperature
+        )
 
     def run(self, kernel: Any, *args: Any) -> None:
-        x, like = self.x, self.coldness
+        x, like = self.x, self.inverse_temperature
         line = sampling.line_length(self.n_entries, lanes(like))
         # Rows that share cache lines share a block, so that one transpose fetches them all.
         together = CACHE_LINE // x.itemsize if abs(x.strides[0]) < abs(x.strides[1]) else 1
@@ -158,9 +160,11 @@ class _Rows:
         n_shares = count_shares(x.size + _WORK_PER_ROW * self.count, self.count)
         # One allocation, which malloc keeps for the next call. Two would be handed back each time.
         n_places, n_values = 2 * line, (2 + 2 * block_rows) * line + CACHE_LINE
-        room = np.empty(n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES), np.intp)
-        places = np.ndarray((n_shares, n_places), np.intp, room)
-        memory = np.ndarray((n_shares, n_values), like.dtype, room, places.nbytes)
+        scratch = np.empty(
+            n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES), np.intp
+        )
+        places = np.ndarray((n_shares, n_places), np.intp, scratch)
+        memory = np.ndarray((n_shares, n_values), like.dtype, scratch, places.nbytes)
         logits = sampling.Logits(matrix(x), matrix(self.mask), *x.shape, block_rows)
         kernel(n_shares, logits, like, memory, places, *args)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import checks as check
-from .._arguments.dtypes import is_mild
+from .._input import checks as check
+from .._input.dtypes import safe_in_float32
 from .._kernels.formulas.softmax import Operation
 from .jacobian import jacobian_plan
-from .plan import COLDEST, apply
+from .plan import LEAST_TEMPERATURE, apply
 
 Axis = int | tuple[int, ...] | None
 
@@ -191,5 +191,5 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
            [-0.25,  0.25]])
     """
     p = check.real_array(p, "p")
-    temperature = max(check.check_temperature(temperature), COLDEST)
-    return jacobian_plan(p.dtype, p.shape, is_mild(temperature))(p, 1 / temperature)
+    temperature = max(check.check_temperature(temperature), LEAST_TEMPERATURE)
+    return jacobian_plan(p.dtype, p.shape, safe_in_float32(temperature))(p, 1 / temperature)

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from .._arguments.dtypes import gradient_dtype
 from .._functions import cross_entropy as public
+from .._input.dtypes import gradient_dtype
 from .._kernels.embedded import pairs
-from .._kernels.embedded.linear_layer import mean_loss_grad
-from .._kernels.embedded.losses import (
+from .._kernels.embedded.cross_entropy import (
     denominator,
     label_cross_entropy,
     one_label_loss,
     soft_cross_entropy,
 )
+from .._kernels.embedded.linear_layer import mean_loss_grad
 from .._kernels.embedded.one_row import DECLINED, line
 from .._kernels.formulas.outcomes import Outcomes
 from .._kernels.memory.blocks import Matrix, matrix
-from .._regression.loss_grad import LossGrad, loss_grad
+from .._linear.loss_grad import LossGrad, loss_grad
 from .._runtime.jit import step
 from .arguments import (
     FLOATS,

@@ -8,9 +8,9 @@ import numpy as np
 from numba import types
 from numpy import uint8
 
-from .._arguments.dtypes import FLOAT32, LEAST_MILD, MOST_MILD
 from .._functions import softmax as public
-from .._functions.plan import COLDEST
+from .._functions.plan import LEAST_TEMPERATURE
+from .._input.dtypes import FLOAT32, LEAST_SAFE, MOST_SAFE
 from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, turned
 from .._kernels.embedded.one_row import ROW, line
 from .._kernels.embedded.pairs import PAIR
@@ -73,7 +73,9 @@ def _reducer(
                 raise ValueError("where does not broadcast to the shape of the input")
         if not 0 < temperature < inf:
             raise ValueError("temperature must be positive and finite")
-        coldness = 1 / (COLDEST if temperature < COLDEST else np.float64(temperature))
+        inverse_temperature = 1 / (
+            LEAST_TEMPERATURE if temperature < LEAST_TEMPERATURE else np.float64(temperature)
+        )
         like, whole, down = dtype.type(0), is_matrix, False
         if axis is not None:
             if not -ndim <= axis < ndim:
@@ -86,28 +88,30 @@ def _reducer(
         if shape_of(out) != wanted:
             raise ValueError("out does not have the shape of the result")
 
-        is_mild = LEAST_MILD < temperature < MOST_MILD if may_widen else True
-        if one_row and is_mild:
+        safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE if may_widen else True
+        if one_row and safe_in_float32:
             lines = line(source, like), line(others, like), line(mask, uint8(0))
-            is_pair = shape[1] == 2 and coldness == 1
+            is_pair = shape[1] == 2 and inverse_temperature == 1
             if may_be_pair and is_pair and pair(lines[0], line(result, like)):
                 return
-            if in_place(shape[1], lines[0], lines[1], lines[2], coldness, line(result, like)):
+            if in_place(
+                shape[1], lines[0], lines[1], lines[2], inverse_temperature, line(result, like)
+            ):
                 return
         operands = Operands(source, others if has_second else matrix(None), mask, result)
         if is_matrix and down:
             shape, operands = (shape[1], shape[0]), turned(operands)
         if (
             plain_rows
-            and is_mild
+            and safe_in_float32
             and not whole
-            and together(shape, operands.x, operands.out, coldness, like)
+            and together(shape, operands.x, operands.out, inverse_temperature, like)
         ):
             return
-        if may_widen and not is_mild:
-            guarded(shape, whole, operands, coldness, np.float64(0))
+        if may_widen and not safe_in_float32:
+            guarded(shape, whole, operands, inverse_temperature, np.float64(0))
             return
-        guarded(shape, whole, operands, coldness, like)
+        guarded(shape, whole, operands, inverse_temperature, like)
 
     return reduce
 

@@ -1,7 +1,8 @@
 """All that is taken from outside Numba's public interface.
 
-Nothing else imports `numba.core` and its kin, or touches a private attribute of Numba's objects.
-`NEEDED` lists every such name with its reason, and is checked at import.
+Nothing else imports `numba.core` and its kin. `NEEDED` lists each such name with its reason, and
+also those that code elsewhere uses on the contexts that Numba hands it. All are checked at import,
+and so is the calling convention.
 
 Numba optimises and assembles each function with a copy of all that it calls, so code that lies five
 calls deep is compiled five times. Here it is compiled once. A *step* stays as LLVM's input until
@@ -17,7 +18,7 @@ import pickle
 import pkgutil
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numba
 from numba import types
@@ -28,7 +29,10 @@ from .progress import compiling
 # For each module or class, the names that are used, overridden or set.
 NEEDED = {
     "_dispatcher": "compute_fingerprint",  # a key for arguments' types, in 100 ns
-    "core": "cgutils",  # idioms for emitting LLVM
+    "core.cgutils": (  # idioms for emitting LLVM
+        "alloca_once alloca_once_value create_struct_proxy for_range for_range_slice"
+        " get_or_insert_function if_unlikely intp_t pointer_add true_bit unpack_tuple voidptr_t"
+    ),
     "core.caching": "NullCache",  # the interface that a dispatcher expects of a cache
     "core.ccallback:CFunc": "_cache",
     "core.codegen": "get_host_cpu_features ll",  # `ll` is LLVM, as Numba has set it up
@@ -45,13 +49,20 @@ NEEDED = {
     "core.compiler:Compiler": "compile_extra define_pipelines state",
     "core.compiler_machinery:PassManager": "finalize passes",  # to leave passes out
     "core.compiler_lock": "global_compiler_lock",
-    "core.cpu:CPUContext": "_internal_codegen create_module declare_env_global subtarget",
-    "core.base:BaseContext": "add_linking_libs call_internal_no_propagate enable_nrt",
-    "core.callconv:CPUCallConv": "check_try_status return_status_propagate",
+    "core.cpu:CPUContext": (  # what lowering a primitive or a call asks of its context
+        "_internal_codegen add_linking_libs call_conv call_internal_no_propagate cast create_module"
+        " declare_env_global enable_nrt get_abi_sizeof get_constant_generic get_dummy_value"
+        " get_value_as_data get_value_type make_array make_tuple nrt populate_array subtarget"
+    ),
+    "core.callconv:CPUCallConv": (  # to call a unit by its address, and to pass its errors on
+        "call_function check_try_status get_arguments get_function_type return_native_none"
+        " return_status_propagate"
+    ),
     "core.cgutils:_StructProxy": "_getvalue",
     "core.environment:Environment": "_memo consts env_name",  # travels with cached callers
     "core.errors": "TypingError",  # how an overload refuses its arguments
-    "core.registry:CPUDispatcher": "_cache add_overload get_call_template",
+    "core.registry:CPUDispatcher": "_cache add_overload get_call_template targetctx",
+    "core.registry": "cpu_target",
     "core.runtime.nrt:rtsys": "initialize",
     "core.serialize": "dumps",
     "core.typing.context:Context": "resolve_function_type",  # to remember its answers
@@ -77,10 +88,14 @@ def require(owner: str, name: str) -> None:
         if inspect.isfunction(getattr(base, method, None))
     )
     if not hasattr(found, name) and not any(name in each.__code__.co_names for each in setters):
-        raise ImportError(
-            f"fastsoftmax needs numba.{owner.replace(':', '.')}.{name}, which Numba "
-            f"{numba.__version__} does not have. Upgrade fastsoftmax, or install an earlier Numba."
-        )
+        _refuse(f"numba.{owner.replace(':', '.')}.{name}")
+
+
+def _refuse(what: str) -> NoReturn:
+    raise ImportError(
+        f"fastsoftmax needs {what}, which Numba {numba.__version__} does not have. "
+        "Upgrade fastsoftmax, or install an earlier Numba."
+    )
 
 
 for _owner, _names in NEEDED.items():
@@ -95,7 +110,7 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.errors import TypingError
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime.nrt import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.misc.appdirs import AppDirs
@@ -112,6 +127,20 @@ __all__ = [
     "global_compiler_lock",
     "infer_global",
 ]
+
+
+def check_calling_convention(convention: Any) -> None:
+    """Units are called by address as `status(result, exception, *arguments)`, with tuples flat."""
+    function = convention.get_function_type(
+        types.none, (types.UniTuple(types.intp, 2), types.float32)
+    )
+    places, arguments = function.args[:2], [str(kind) for kind in function.args[2:]]
+    is_flat = arguments == [str(cgutils.intp_t)] * 2 + ["float"]
+    if not (str(function.return_type) == "i32" and all(p.is_pointer for p in places) and is_flat):
+        _refuse("the calling convention status(result, exception, *arguments)")
+
+
+check_calling_convention(cpu_target.target_context.call_conv)
 
 llvm_lock = codegen.ll.ffi.lib._lock
 _chosen = numba.config.CPU_FEATURES

@@ -22,7 +22,7 @@ MOST_HELD = 16  # entries; a longer row hides the waits of a loop over ordinary 
 
 
 def held(like: Any, width: int) -> Strip:
-    """Room for up to `width` entries, a power of two. It lives as long as the calling function."""
+    """Scratch for up to `width` entries, a power of two. It lives as long as its caller."""
     return Strip(stack(like, lanes(like)), 0, 1, 1, 0, 0.0, True)
 
 
@@ -31,8 +31,8 @@ def held(like: Any, width: int) -> Strip:
 )
 def _held(code: Emitter, like: Value, width: Value) -> Value:
     strip = cgutils.create_struct_proxy(code.result)(code.context, code.builder)  # all zeros
-    room = cgutils.alloca_once(code.builder, code.llvm(vector_like(code.result)))
-    strip.start = code.builder.bitcast(room, strip.start.type)
+    slot = cgutils.alloca_once(code.builder, code.llvm(vector_like(code.result)))
+    strip.start = code.builder.bitcast(slot, strip.start.type)
     strip.length = strip.whole = cgutils.intp_t(1)
     strip.along = cgutils.true_bit
     return llvm_value(strip)

@@ -6,6 +6,7 @@ memory, and buffers that belong to C.
 
 import ctypes
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ def _get(code: Emitter, p: Value, index: Value) -> Value:
     return code.builder.load(code.builder.gep(p, [index]), align=1)
 
 
+@lowers(operator.setitem, PointerType, types.Integer, types.Boolean)
 @lowers(operator.setitem, PointerType, types.Integer, types.Number)
 def _set(code: Emitter, p: Value, index: Value, value: Value) -> None:
     value = code.context.cast(code.builder, value, code.types[2], code.types[0].dtype)
@@ -59,9 +61,25 @@ def _pointer_like(kind: types.Type, *_: types.Type) -> PointerType:
     return PointerType(dtype_of(kind))
 
 
+HEADER_BYTES = object.__basicsize__  # NumPy's C API puts an array's data pointer right after these
+
+
 def data_address(array: NDArray) -> int:
-    """`array.ctypes.data`, five times faster: NumPy's C API puts it right after the header."""
-    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
+    """`array.ctypes.data`, five times faster."""
+    return ctypes.c_ssize_t.from_address(id(array) + HEADER_BYTES).value
+
+
+def check_array_layout() -> None:
+    """Kernels find an array's data from its `id`. If that were wrong, they would corrupt memory."""
+    view = np.empty(3)[1:]
+    if sys.implementation.name != "cpython" or data_address(view) != view.ctypes.data:
+        raise ImportError(
+            "fastsoftmax needs CPython, and arrays whose data pointer follows their header, which "
+            f"NumPy {np.__version__} on {sys.implementation.name} does not have"
+        )
+
+
+check_array_layout()
 
 
 def pointer(array: NDArray) -> Pointer:

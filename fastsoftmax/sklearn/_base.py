@@ -13,14 +13,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from .._arguments import checks as check
-from .._data.frames import columns_of, is_frame, read_features
-from .._data.labels import as_outcomes
-from .._data.reading import screen
-from .._data.storage import Labelled, read_labelled
-from .._regression import fit
-from .._regression.cross_validation import score
-from .._regression.model import Model
+from .._input import checks as check
+from .._input.frames import columns_of, is_frame, read_features
+from .._input.labels import as_outcomes
+from .._input.read_samples import Labelled, read_labelled
+from .._input.reading import screen
+from .._input.sparse import Sparse
+from .._training import fit
+from .._training.cross_validation import score
+from .._training.model import Model
 
 UNSET = "deprecated"  # scikit-learn's default for `penalty`, which leaves it to `l1_ratio` and `C`
 L1_RATIOS = {"l1": 1.0, "l2": 0.0}
@@ -174,7 +175,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         )
         if other.get_params().get("penalty", UNSET) != UNSET:  # before 1.8 it decided the penalty
             other.set_params(penalty={0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elasticnet"))
-        other.coef_, other.intercept_ = np.array(coef, order="C"), np.array(intercept)
+        # It multiplies by `coef_.T`, which SciPy copies for a sparse `X` unless that is in C order.
+        other.coef_, other.intercept_ = np.array(coef, order="F"), np.array(intercept)
         other.classes_, other.n_features_in_ = np.array(self.classes_), coef.shape[1]
         other.n_iter_ = np.array([self.model_.n_iter], np.int32)
         if hasattr(self, "feature_names_in_"):
@@ -211,10 +213,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.classes_ = model.classes.astype(y.dtype) if type(y) is np.ndarray else model.classes
         self.coef_, self.intercept_ = reported(model)
 
-    def _parameters(self) -> tuple[NDArray, NDArray]:
-        """With a row for every class."""
+    def _parameters(self, columns: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """With a row for every class, and all the columns or only those."""
         check_is_fitted(self, "coef_")
-        coef, intercept = _dense(self.coef_), np.ravel(getattr(self, "intercept_", 0.0))
+        coef = self.coef_.tocsr() if check.is_sparse(self.coef_) else np.atleast_2d(self.coef_)
+        coef = _dense(coef if columns is None else coef[:, columns])
+        intercept = np.ravel(getattr(self, "intercept_", 0.0))
         if len(intercept) == 1:
             intercept = intercept.repeat(len(coef))
         if len(coef) == 1:
@@ -226,11 +230,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         return Model(*self._parameters(), np.asarray(self.classes_), names)
 
     def _predict(self, method: Any, X: Any) -> NDArray:
-        model = self._model()
+        check_is_fitted(self, "coef_")
         if check.is_dask(X):
-            return method(model, X).compute()
+            return method(self._model(), X).compute()
         screen(X)
-        return method(model, self._validated(X, reset=False))
+        X = self._validated(X, reset=False)
+        if not (check.is_sparse(X) and X.nnz < X.shape[1] == np.shape(self.coef_)[-1]):
+            return method(self._model(), X)
+        # A few sparse rows need only some columns of `coef_`, which is not worth converting whole.
+        rows, columns = Sparse(X).entry_by_entry()
+        X = scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), rows.shape)
+        return method(Model(*self._parameters(columns), np.asarray(self.classes_)), X)
 
     def _validated(self, X: Any, *y: Any, reset: bool = True) -> Any:
         if not _is_partly_sparse(X):

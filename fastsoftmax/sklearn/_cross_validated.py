@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
-from .._arguments import checks as check
-from .._data import sums
-from .._data.labels import class_weights
-from .._data.samples import Samples, over_blocks
-from .._data.storage import Labelled
-from .._regression.cross_validation import Search, read_Cs, score
-from .._regression.folds import Split, from_indices
-from .._regression.model import Model
+from .._input import checks as check
+from .._input.labels import class_weights
+from .._input.read_samples import Labelled
+from .._input.samples import Samples, over_blocks
+from .._linear import sums
+from .._training.cross_validation import Search, read_Cs, score
+from .._training.folds import Split, from_indices
+from .._training.model import Model
 from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier, reported
 from ._estimator import SoftmaxRegression
 
@@ -131,8 +131,8 @@ class SoftmaxRegressionCV(LinearClassifier):
                 model = search.refit(models[-1][_best(scores.sum(axis=0))])
             else:
                 model = _average([m[_best(s)] for m, s in zip(models, scores, strict=True)])
-        for complaint in search.complaints():
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        for message in search.messages():
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._keep(model, y)
         self._keep_search(model, Cs, models, scores)
         return self

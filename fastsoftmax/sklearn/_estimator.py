@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arguments import checks as check
-from .._regression.fit import Trainer, check_C
-from .._regression.model import Model
+from .._input import checks as check
+from .._training.fit import Trainer, check_C
+from .._training.model import Model
 from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier
 
 
@@ -98,9 +98,9 @@ class SoftmaxRegression(LinearClassifier):
                 )
             start = Model(coef, intercept, data.classes)
         trainer = Trainer(data, settings)
-        model, complaint = trainer.fit(C, trainer.read_start(start))
-        if complaint:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        model, message = trainer.fit(C, trainer.read_start(start))
+        if message:
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._keep(model, y)
         self.n_iter_ = np.array([model.n_iter])
         return self
@@ -119,17 +119,17 @@ class SoftmaxRegression(LinearClassifier):
 
     def _at_odds(self) -> list[str]:
         """Each starts with scikit-learn's words, so that a filter on its warning catches ours."""
-        penalty, l1_ratio, complaints = vars(self)["penalty"], self.l1_ratio, []
+        penalty, l1_ratio, messages = vars(self)["penalty"], self.l1_ratio, []
         if penalty in (*L1_RATIOS, None) and l1_ratio is not None and 0 < l1_ratio < 1:
-            complaints.append(
+            messages.append(
                 "l1_ratio parameter is only used when penalty is 'elasticnet'. "
                 f"Got (penalty={penalty})"
             )
         if penalty in L1_RATIOS and l1_ratio not in (None, L1_RATIOS[penalty]):
-            complaints.append(
+            messages.append(
                 f"Inconsistent values: penalty={penalty} with l1_ratio={l1_ratio}. The fit "
                 f"follows penalty; l1_ratio={L1_RATIOS[penalty]:g} alone means the same."
             )
         if penalty is None and self.C != 1:
-            complaints.append("Setting penalty=None will ignore the C and l1_ratio parameters")
-        return complaints
+            messages.append("Setting penalty=None will ignore the C and l1_ratio parameters")
+        return messages

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import checks as check
 from .._functions import cross_entropy as unfused
+from .._input import checks as check
 from .._kernels.memory.blocks import aligned_empty
-from .._regression import loss_grad as fused
+from .._linear import loss_grad as fused
 
 FLOATS = torch.float64, torch.float32, torch.float16, torch.bfloat16
 _LOSS = (

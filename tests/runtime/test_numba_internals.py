@@ -1,22 +1,68 @@
 """When a new Numba moves something that the package leans on, the failing test has its name."""
 
 import pkgutil
+import re
 
 import pytest
+from numba.core.callconv import MinimalCallConv
 
 from fastsoftmax._runtime import numba_internals
 from fastsoftmax._runtime.processor import portable
+from fastsoftmax._simd import pointer
+
+from ..helpers import ROOT
 
 NEEDED = [
     (owner, name) for owner, names in numba_internals.NEEDED.items() for name in names.split()
 ]
 
 
-@pytest.mark.parametrize(("owner", "name"), NEEDED)
-def test_a_missing_name_is_reported(owner, name):
-    """That each is present was checked by the import, which fails with this same message."""
-    with pytest.raises(ImportError, match=f"{name}_moved, which Numba .* does not have"):
-        numba_internals.require(owner, f"{name}_moved")
+def holders(owner, name):
+    found = pkgutil.resolve_name("numba.{}:{}".format(*owner.partition(":")[::2]))
+    return [each for each in getattr(found, "__mro__", [found]) if name in vars(each)]
+
+
+@pytest.mark.parametrize(("owner", "name"), [pair for pair in NEEDED if holders(*pair)])
+def test_a_name_that_numba_has_dropped_is_reported(owner, name, monkeypatch):
+    numba_internals.require(owner, name)
+    with monkeypatch.context() as patch:
+        for holder in holders(owner, name):
+            patch.delattr(holder, name)
+        try:
+            numba_internals.require(owner, name)
+        except ImportError as error:
+            message = str(error)
+        else:  # an instance has it too
+            message = None
+    assert name in ("_finalized", "enable_nrt") if message is None else f".{name}, which" in message
+
+
+def test_an_attribute_that_numba_no_longer_sets_is_reported(monkeypatch):
+    monkeypatch.setattr("numba.core.ccallback.CFunc.__init__", lambda self: None)
+    with pytest.raises(ImportError, match=r"CFunc\._cache, which Numba .* does not have"):
+        numba_internals.require("core.ccallback:CFunc", "_cache")
+
+
+def test_all_that_is_asked_of_numbas_contexts_is_listed():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "fastsoftmax").rglob("*.py"))
+    used = set(
+        re.findall(r"\b(?:cgutils|context|convention|targetctx)\.(\w+)(?!\w*\(\)`)", sources)
+    )
+    assert len(used) > 30
+    assert used <= {name for _, name in NEEDED}
+
+
+def test_another_calling_convention_is_refused():
+    context = numba_internals.cpu_target.target_context
+    numba_internals.check_calling_convention(context.call_conv)
+    with pytest.raises(ImportError, match="calling convention"):
+        numba_internals.check_calling_convention(MinimalCallConv(context))
+
+
+def test_another_layout_of_arrays_is_refused(monkeypatch):
+    monkeypatch.setattr(pointer, "HEADER_BYTES", pointer.HEADER_BYTES + 8)
+    with pytest.raises(ImportError, match="data pointer"):
+        pointer.check_array_layout()
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
-from fastsoftmax._data.design import Linear
-from fastsoftmax._data.frozen import FrozenHessian
-from fastsoftmax._data.samples import Samples
-from fastsoftmax._data.sparse import Sparse
+from fastsoftmax._input.samples import Samples
+from fastsoftmax._input.sparse import Sparse
+from fastsoftmax._linear.cached_hessian import CachedHessian
+from fastsoftmax._linear.engine import Linear
+from fastsoftmax._runtime import routes
 
 from ..helpers import fenced, make_problem
 
@@ -84,7 +85,7 @@ class TestTiles:
     """These depend on the number of registers too."""
 
     @pytest.mark.parametrize("form", [fenced, scipy.sparse.csr_array], ids=["dense", "sparse"])
-    def test_loss_grad(self, rng, dtype, form):
+    def test_loss_grad(self, rng, nest, dtype, form):
         for n_features in SIZES:
             for n_classes in 2, 3, 5, 7, 10, 17, 33, 53:
                 X, y, *model = make_problem(rng, rng.integers(1, 300), n_features, n_classes, dtype)
@@ -92,15 +93,15 @@ class TestTiles:
                 for result, exact in zip(results, layer_gradients(X, y, *model), strict=False):
                     assert_close(result, exact, dtype, slack=5)
 
-    def test_products_with_a_frozen_hessian(self, rng):
+    def test_products_with_a_cached_hessian(self, rng):
         for n_classes in 2, 17, 70:
             X, y, coef, intercept = make_problem(rng, 99, 13, n_classes, np.float64)
             X, weights = X * (rng.random(X.shape) < 0.3), rng.integers(3, size=99)
-            hessian = FrozenHessian(
+            hessian = CachedHessian(
                 Samples(Sparse(scipy.sparse.csr_array(X)), y, weights, n_classes), 1.0, None
             )
             v = rng.normal(size=(14, n_classes)) * (rng.random((14, n_classes)) < 0.7)
-            hessian.freeze(Linear(coef, intercept, X.dtype, None), np.flatnonzero(v))
+            hessian.move_to(Linear(coef, intercept, X.dtype, None), np.flatnonzero(v))
             p, X = scipy.special.softmax(X @ coef.T + intercept, axis=1), np.c_[X, np.ones(99)]
             change = p * (X @ v - (p * (X @ v)).sum(axis=1, keepdims=True))
             assert_close(hessian.times(v[v != 0]), (weights * X.T @ change)[v != 0], np.float32)
@@ -112,7 +113,8 @@ class TestTiles:
             for skip_below in 0, 1e-7:
                 grad_X = fenced(X)
                 options = {"reduction": "sum", "grad_X": grad_X, "skip_below": skip_below}
-                results = *fs.loss_grad(fenced(X), y, *map(fenced, model), **options), grad_X
+                with routes.force(nest="classes"):
+                    results = *fs.loss_grad(fenced(X), y, *map(fenced, model), **options), grad_X
                 for result, exact in zip(results, layer_gradients(X, y, *model), strict=True):
                     error = np.linalg.norm(result - exact) / np.linalg.norm(exact)
                     assert error < (1e-3 if skip_below else 1000 * np.finfo(dtype).eps)

@@ -9,7 +9,7 @@ import pytest
 
 import fastsoftmax as fs
 from fastsoftmax._kernels.formulas.outcomes import Outcomes
-from fastsoftmax._kernels.linalg.products import add_product, dot_rows
+from fastsoftmax._kernels.linalg.products import multiply_rows, multiply_tile
 from fastsoftmax._kernels.memory.blocks import ABSENT, matrix
 from fastsoftmax._kernels.reductions.weights import BAD_LABEL, total_weight
 from fastsoftmax._simd import elementary, target
@@ -97,14 +97,9 @@ def test_float16_results_are_rounded_as_numpy_rounds(rng):
 
 @pytest.mark.skipif("+fma" not in target.FEATURES.split(","), reason="reads x86 assembly with FMA")
 def test_the_tiles_do_not_spill_and_exp_is_not_a_call():
-    @numba.njit
-    def products(a, n):
-        rows = pointer(a), n
-        add_product(rows, rows, n, rows, n, n, n, dot_rows(rows, rows, rows, n, n, n, n, n), n)
-
     x = np.ones(1, np.float32)
-    products(x, 0)
-    for routine in add_product, dot_rows:
+    fs.loss_grad(np.ones((9, 99), np.float32), np.zeros(9, int), np.ones((9, 99), np.float32))
+    for routine in multiply_tile, multiply_rows:
         blocks = re.split(r"\n\.LBB", assembly(routine))
         tiles = [block for block in blocks if "prefetch" in block and block.count("vfmadd") >= 10]
         assert tiles

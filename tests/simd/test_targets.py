@@ -43,7 +43,7 @@ def test_answers_are_right_without_the_jit():
         import numpy as np, scipy.sparse, scipy.special, fastsoftmax as fs
         from numpy.testing import assert_allclose
         from sklearn.linear_model import LogisticRegression
-        from fastsoftmax._regression.solvers import limits
+        from fastsoftmax._runtime import routes
         from tests.helpers import make_problem
 
         rng = np.random.default_rng(0)
@@ -59,8 +59,11 @@ def test_answers_are_right_without_the_jit():
         for dtype in np.float32, np.float64:
             X, y, coef, intercept = make_problem(rng, 40, 70, 3, dtype)
             exact = fs.reference.loss_grad(X, y, coef, intercept, l2=0.1)
-            for form in X, np.asfortranarray(X), scipy.sparse.csr_array(X):
-                for a, b in zip(fs.loss_grad(form, y, coef, intercept, l2=0.1), exact):
+            forms = X, np.asfortranarray(X), scipy.sparse.csr_array(X)
+            for form, nest in zip(forms, routes.NESTS):
+                with routes.force(nest=nest):
+                    results = fs.loss_grad(form, y, coef, intercept, l2=0.1)
+                for a, b in zip(results, exact):
                     assert_allclose(a, b, atol=1e-5)
             assert_allclose(fs.cross_entropy_grad(X, y)[0], fs.reference.cross_entropy(X, y), 1e-5)
 
@@ -68,9 +71,9 @@ def test_answers_are_right_without_the_jit():
         exact = LogisticRegression(tol=1e-10).fit(X, y).predict_proba(X)
         assert_allclose(fs.fit(X, y).predict_proba(X), exact, atol=1e-6)
         assert fs.fit(X, y, l1_ratio=1).converged
-        limits.NEWTON_PARAMETERS = limits.ALWAYS_NEWTON_PARAMETERS = 0
         for form in X, scipy.sparse.csr_array(X):
-            assert_allclose(fs.fit(form, y).predict_proba(X), exact, atol=1e-3)
+            with routes.force(large=True):
+                assert_allclose(fs.fit(form, y).predict_proba(X), exact, atol=1e-3)
         """,
         NUMBA_DISABLE_JIT="1",
         PYTHONWARNINGS="error::RuntimeWarning",

@@ -1,41 +1,36 @@
-"""A whole serial `loss_grad` in one compiled call, for small inputs and compiled callers.
-
-Both kernels fill the contiguous `grad_coef` and the float64 `grad_intercept`, and return the loss
-divided by `total`. The `intercept` may be absent.
-"""
+"""The loop nest of the linear layer, planned and run in one serial call from `@njit` or C."""
 
 from math import nan
 
 import numpy as np
-from numpy import float64
+from numpy import float64, intp
 from numpy.typing import NDArray
 
 from ..._runtime.jit import allocating_kernel, inline
 from ..._simd.convert import kind_of
-from ..._simd.pointer import to_address
-from ..._simd.target import CACHE_LINE
+from ..._simd.pointer import Pointer, pointer, stack, to_address
+from ..block_sizes import FLUSH_SAMPLES
 from ..formulas.outcomes import Outcomes
-from ..memory.blocks import (
-    ABSENT,
-    Matrix,
-    aligned,
-    padded,
-    read_block,
-)
+from ..linalg.products import clear
+from ..linear import call as at
+from ..linear import dense, formulas, steps
+from ..linear.call import N_TALLIES, N_WORDS, numbers_of
+from ..linear.nest import bind_scratch
+from ..linear.scratch import choose_blocks, lay_out
+from ..memory.blocks import Matrix, is_direct
 from ..memory.overlap import keep_alive
-from ..regression import dense
-from ..regression.samples import Task
-from .losses import scaled
-
-accumulate = dense.accumulate.serial
+from .cross_entropy import scaled
 
 
 @inline
-def unless_spoilt(loss: float, grad_coef: NDArray) -> float:
-    """NaN if `X` was not finite. That reaches every class's gradient, but not always the loss."""
-    for j in range(grad_coef.shape[1] if len(grad_coef) else 0):
-        loss += 0.0 * float64(grad_coef[0, j])
-    return loss
+def describe(call: Pointer, line: int, source: Matrix) -> None:
+    call[line], call[line + 1], call[line + 2], call[line + 3] = source
+
+
+@inline
+def whole(array: NDArray, n_columns: int) -> Matrix:
+    size = array.itemsize
+    return Matrix(to_address(pointer(array)), kind_of(array), n_columns * size, size)
 
 
 @allocating_kernel
@@ -50,24 +45,51 @@ def mean_loss_grad(
     grad_coef: NDArray,
     grad_intercept: NDArray,
 ) -> float:
-    """The usual dense kernel, with its own workspace."""
-    (n_classes, n_features), itemsize = grad_coef.shape, grad_coef.itemsize
-    like = grad_coef.dtype.type(0)
-    sizes, layout = dense.plan(Task.GRADIENT.value, n_samples, n_features, n_classes, itemsize)
-    step = layout.feature_step
-    model_bytes = padded(n_classes * (step + 1) * itemsize, CACHE_LINE)
-    memory = np.zeros(model_bytes + layout.size + CACHE_LINE, np.uint8)
-    start, address = aligned(like, memory), to_address(aligned(like, memory))
-    read_block(coef, n_classes, n_features, (start, step))
-    if intercept.address:
-        read_block(intercept, 1, n_classes, (start + n_classes * step, 0))
-    packed = Matrix(address, kind_of(like), step * itemsize, itemsize)
-    workspace = address + model_bytes
-    model = dense.Linear(packed, address + n_classes * packed.row_stride, 0, ABSENT)
-    weighted = scaled(outcomes, total)
-    accumulate(
-        0, 1, Task.GRADIENT.value, sizes, X, weighted, model, ABSENT, layout, workspace, like
-    )
-    loss = dense.collect(1, sizes, packed, l2, layout, workspace, grad_coef, grad_intercept)
+    """Fill both contiguous gradients, and return the loss divided by `total`, with the penalty."""
+    (n_classes, n_features), like = grad_coef.shape, grad_coef.dtype.type(0)
+    call, tallies = stack(intp(0), N_WORDS), stack(float64(0), N_TALLIES)
+    clear(call, N_WORDS)
+    clear(tallies, N_TALLIES)
+    numbers = numbers_of(call)
+    for line, source in (
+        (at.X, X),
+        (at.COEF, coef),
+        (at.INTERCEPT, intercept),
+        (at.LABELS, outcomes.labels),
+        (at.TARGETS, outcomes.soft_targets),
+        (at.WEIGHTS, outcomes.weights),
+        (at.GRAD_COEF, whole(grad_coef, n_features)),
+        (at.GRAD_INTERCEPT, whole(grad_intercept, n_classes)),
+    ):
+        describe(call, line, source)
+    numbers[at.SCALE], numbers[at.L2] = scaled(outcomes, total).scale, l2
+    numbers[at.IGNORE_INDEX] = nan
+    call[at.N_ROWS], call[at.N_FEATURES], call[at.N_CLASSES] = n_samples, n_features, n_classes
+    call[at.TALLIES] = to_address(tallies)
+    call[at.N_SHARES] = call[at.N_SHARES_PLANNED] = call[at.WANTS_RESIDUALS] = 1
+    call[at.STAGED_X], call[at.PACKED_COEF] = not is_direct(X, like), not is_direct(coef, like)
+    call[at.EARLIER_SUMS], call[at.STRIPS] = n_samples > FLUSH_SAMPLES, call[at.TARGETS] != 0
+    call[at.CLASS_SUMS] = call[at.LOGITS] = call[at.PANELS] = 1
+    n_rows = choose_blocks(call, n_samples, grad_coef.itemsize)
+    memory = np.empty(lay_out(call, min(n_rows, n_samples), grad_coef.itemsize), np.uint8)
+    bind_scratch(call, 0, to_address(pointer(memory)))
+
+    address = to_address(call)
+    steps.prepare(address, 0, 0, like)
+    for start in range(0, n_samples, n_rows):
+        count = min(n_rows, n_samples - start)
+        if call[at.STAGED_X]:
+            dense.stage(address, start, count, like)
+        dense.forward(address, start, count, like)
+        formulas.cross_entropy(address, start, count, like)
+        steps.add_class_sums(address, start, count, like)
+        dense.backward(address, start, count, like)
+    dense.collect(address, 0, 0, like)
+    steps.collect_class_sums(address, 0, 0, like)
+    if l2:
+        dense.penalise(address, 0, 0, like)
     keep_alive(memory)
-    return unless_spoilt(loss, grad_coef) if total > 0 else nan
+    loss = tallies[at.LOSS]
+    for j in range(n_features):  # what is not finite in X reaches every class's gradient
+        loss += 0.0 * float64(grad_coef[0, j])
+    return loss if total > 0 else nan

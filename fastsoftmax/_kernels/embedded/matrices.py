@@ -17,10 +17,10 @@ from ..formulas import passes
 from ..formulas.passes import Passes
 from ..formulas.softmax import Operation, find_max
 from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct, read_block, write_block
-from ..memory.overlap import deliver, draft_of, spoils
+from ..memory.overlap import deliver, draft_of, overlaps
 from ..reductions.columns import ACROSS, SHORT
 from ..reductions.rows import ALONG
-from ..reductions.streaming import hide
+from ..reductions.streaming import apply_mask
 from ..variants import variant
 from .one_row import ROW, line, log_of_sum
 
@@ -73,13 +73,13 @@ def read_chunk(
     read_block(operands.x, height, width, x)
     if operands.mask.address:
         read_block(operands.mask, height, width, mask)
-        hide(x, mask, 1, height * width, nothing, x)
+        apply_mask(x, mask, 1, height * width, nothing, x)
     if operands.second.address:
         read_block(operands.second, height, width, second)
         if operands.mask.address:
-            hide(second, mask, 1, height * width, 0.0, second)
+            apply_mask(second, mask, 1, height * width, 0.0, second)
         if weighted:  # an entry of zero weight must not set the shift
-            hide(x, second, 1, height * width, -inf, x)
+            apply_mask(x, second, 1, height * width, -inf, x)
 
 
 @inline
@@ -88,7 +88,7 @@ def write_chunk(
 ) -> None:
     results = scratch, width
     if operands.mask.address:
-        hide(results, (scratch + 2 * CHUNK, width), 1, height * width, masked, results)
+        apply_mask(results, (scratch + 2 * CHUNK, width), 1, height * width, masked, results)
     write_block(operands.out, height, width, results)
 
 
@@ -111,7 +111,7 @@ def _by_copying(function: Passes) -> Callable[..., None]:
 
     @inline
     def in_chunks(
-        shape: tuple[int, int], operands: Operands, coldness: float, scratch: Pointer
+        shape: tuple[int, int], operands: Operands, inverse_temperature: float, scratch: Pointer
     ) -> None:
         n_rows, n_entries = shape
         width = min(n_entries, CHUNK)
@@ -120,7 +120,7 @@ def _by_copying(function: Passes) -> Callable[..., None]:
         for chunk in range(n_chunks if shifts else 0):
             top = maximum(top, find_max(fetch(operands, shape, chunk, scratch)[0][0]))
         for chunk in range(n_chunks):
-            more = sums(fetch(operands, shape, chunk, scratch)[0], top, coldness)
+            more = sums(fetch(operands, shape, chunk, scratch)[0], top, inverse_temperature)
             peak, rest = peak + float64(first_lane(more[0])), rest + float64(first_lane(more[1]))
         statistic = top, splat(top, peak), splat(top, rest)
         if reduces:
@@ -128,19 +128,21 @@ def _by_copying(function: Passes) -> Callable[..., None]:
         else:
             for chunk in range(n_chunks):
                 strips, here, height, width = fetch(operands, shape, chunk, scratch)
-                store(strips, statistic, coldness)  # type: ignore[misc]
+                store(strips, statistic, inverse_temperature)  # type: ignore[misc]
                 write_chunk(here, height, width, masked, scratch)
 
     @routine
     @variant(function.name)
-    def by_copying(shape: tuple[int, int], operands: Operands, coldness: float, like: Any) -> None:
+    def by_copying(
+        shape: tuple[int, int], operands: Operands, inverse_temperature: float, like: Any
+    ) -> None:
         """Treat all the entries as one row."""
         (n_rows, n_entries), scratch = shape, stack(float64(0) if weighted else like, SCRATCH)
         if n_rows * n_entries > CHUNK:
-            in_chunks(shape, operands, coldness, scratch)
+            in_chunks(shape, operands, inverse_temperature, scratch)
         elif n_rows * n_entries:
             read_chunk(operands, n_rows, n_entries, nothing, weighted, scratch)
-            contiguous(n_rows * n_entries, scratch, scratch + CHUNK, coldness, scratch)
+            contiguous(n_rows * n_entries, scratch, scratch + CHUNK, inverse_temperature, scratch)
             if not reduces:
                 write_chunk(operands, n_rows, n_entries, masked, scratch)
         else:
@@ -157,14 +159,18 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
     @routine
     @variant(function.name)
     def one_by_one(
-        shape: tuple[int, int], whole: bool, operands: Operands, coldness: float, like: Any
+        shape: tuple[int, int],
+        whole: bool,
+        operands: Operands,
+        inverse_temperature: float,
+        like: Any,
     ) -> None:
         """Computes in the dtype of `like`. `out` is an input's very entries, or apart from it."""
         n_rows, n_entries = shape
         if whole and abs(operands.x.column_stride) > abs(operands.x.row_stride):
             n_rows, n_entries, operands = n_entries, n_rows, turned(operands)
         if whole and not is_one_row(n_entries, operands):
-            by_copying((n_rows, n_entries), operands, coldness, like)
+            by_copying((n_rows, n_entries), operands, inverse_temperature, like)
             return
         if whole:
             n_rows, n_entries = 1, n_rows * n_entries
@@ -180,9 +186,11 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
             others = line(row.second, like) if second.address else entries
             if not (
                 is_native
-                and in_place(n_entries, entries, others, shown, coldness, line(row.out, like))
+                and in_place(
+                    n_entries, entries, others, shown, inverse_temperature, line(row.out, like)
+                )
             ):
-                by_copying((1, n_entries), row, coldness, like)
+                by_copying((1, n_entries), row, inverse_temperature, like)
 
     return one_by_one
 
@@ -192,21 +200,25 @@ def _guarded(function: Passes) -> Callable[..., None]:
 
     @variant(function.name)
     def guarded(
-        shape: tuple[int, int], whole: bool, operands: Operands, coldness: float, like: Any
+        shape: tuple[int, int],
+        whole: bool,
+        operands: Operands,
+        inverse_temperature: float,
+        like: Any,
     ) -> None:
         """`one_by_one` for an `out` that may overlap the inputs in any way."""
         x, second, mask, out = operands
         out_shape = (1 if whole else shape[0], 1) if reduces else shape
         is_spoilt = False
         for source in x, second, mask:
-            is_spoilt |= spoils(out, out_shape, source, shape)
+            is_spoilt |= overlaps(out, out_shape, source, shape)
         if is_spoilt:
             memory = np.empty(out_shape, type(like))
             draft = draft_of(memory, out)
-            one_by_one(shape, whole, Operands(x, second, mask, draft), coldness, like)
+            one_by_one(shape, whole, Operands(x, second, mask, draft), inverse_temperature, like)
             deliver(memory, out)
         else:
-            one_by_one(shape, whole, operands, coldness, like)
+            one_by_one(shape, whole, operands, inverse_temperature, like)
 
     return routine(guarded, allocates=True)
 
@@ -218,25 +230,25 @@ def _together(operation: Operation) -> Callable[..., bool]:
     @routine
     @variant(operation.name)
     def together(
-        shape: tuple[int, int], x: Matrix, out: Matrix, coldness: float, like: Any
+        shape: tuple[int, int], x: Matrix, out: Matrix, inverse_temperature: float, like: Any
     ) -> bool:
         """Run a loop that Python's calls use. False if none suits, and nothing was written."""
         n_rows, n_entries = shape
         if n_rows < FEW_ROWS or n_entries == 0:
             return False
-        if spoils(out, (n_rows, 1 if reduces else n_entries), x, shape):
+        if overlaps(out, (n_rows, 1 if reduces else n_entries), x, shape):
             return False
         side_by_side = is_direct(flipped(out), like)
         if is_direct(x, like) and (reduces or is_direct(out, like)):
             rows, results = direct_rows(x, like), direct_rows(out, like)
             if n_entries <= min(n_rows, SHORT_ROW) and (side_by_side or not reduces):
-                short_rows(n_rows, n_entries, rows, results, coldness)
+                short_rows(n_rows, n_entries, rows, results, inverse_temperature)
             else:
-                along_rows(n_rows, n_entries, rows, results, coldness)
+                along_rows(n_rows, n_entries, rows, results, inverse_temperature)
             return True
         if is_direct(flipped(x), like) and side_by_side:
             rows, results = direct_rows(flipped(x), like), direct_rows(flipped(out), like)
-            across_rows(n_rows, n_entries, rows, results, coldness)
+            across_rows(n_rows, n_entries, rows, results, inverse_temperature)
             return True
         return False
 

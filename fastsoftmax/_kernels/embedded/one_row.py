@@ -41,19 +41,19 @@ def log_total(peak: Vector, rest: Vector) -> Vector:
 
 
 @inline
-def cooled(x: Strip, coldness: float, out: Strip) -> Strip:
+def tempered(x: Strip, inverse_temperature: float, out: Strip) -> Strip:
     """A row with the same softmax at temperature 1, which spares the usual call a product."""
-    if coldness == 1:
+    if inverse_temperature == 1:
         return x
     top = formula.find_max(x)
     for j in range(len(x)):
-        out[j] = where(abs(top) == inf, x[j], formula.gap(x[j], top, coldness))
+        out[j] = where(abs(top) == inf, x[j], formula.gap(x[j], top, inverse_temperature))
     return out
 
 
 @inline
-def softmax(strips: Strips, coldness: float) -> None:
-    x, out = cooled(strips[0], coldness, strips[2]), strips[2]
+def softmax(strips: Strips, inverse_temperature: float) -> None:
+    x, out = tempered(strips[0], inverse_temperature, strips[2]), strips[2]
     top = formula.find_max(x)
     peak, rest = formula.sum_all_exp(x, top, 1.0, out, True)
     one = 1.0 + 0.0 * formula.unless_undefined(top, peak - 1.0)  # or NaN, without waiting for rest
@@ -61,15 +61,15 @@ def softmax(strips: Strips, coldness: float) -> None:
 
 
 @inline
-def log_softmax(strips: Strips, coldness: float) -> None:
-    x, out = cooled(strips[0], coldness, strips[2]), strips[2]
+def log_softmax(strips: Strips, inverse_temperature: float) -> None:
+    x, out = tempered(strips[0], inverse_temperature, strips[2]), strips[2]
     top, peak, rest = formula.statistic_of(x, 1.0)
     shift = formula.unless_undefined(top, log_total(peak, rest))
     formula.store_log_softmax(x, top, 1.0, shift, out)
 
 
 @inline
-def logsumexp(strips: Strips, coldness: float) -> None:
+def logsumexp(strips: Strips, inverse_temperature: float) -> None:
     top, peak, rest = formula.statistic_of(strips[0], 1.0)
     strips[2][0] = top + log_total(peak, rest)
 
@@ -83,7 +83,7 @@ def log_of_sum(top: Vector, peak: Vector, rest: Vector) -> Vector:
 
 
 @inline
-def weighted_logsumexp(strips: Strips, coldness: float) -> None:
+def weighted_logsumexp(strips: Strips, inverse_temperature: float) -> None:
     x, b, out = strips
     top = formula.find_max(x)
     peak, rest = formula.sum_weighted_exp(x, b, top)
@@ -91,15 +91,17 @@ def weighted_logsumexp(strips: Strips, coldness: float) -> None:
 
 
 @inline
-def softmax_backward(strips: Strips, coldness: float) -> None:
+def softmax_backward(strips: Strips, inverse_temperature: float) -> None:
     p, grad, out = strips
-    formula.softmax_backward(p, grad, formula.sum_grad(p, grad, True), coldness, out)
+    formula.softmax_backward(p, grad, formula.sum_grad(p, grad, True), inverse_temperature, out)
 
 
 @inline
-def log_softmax_backward(strips: Strips, coldness: float) -> None:
+def log_softmax_backward(strips: Strips, inverse_temperature: float) -> None:
     log_p, grad, out = strips
-    formula.log_softmax_backward(log_p, grad, formula.sum_grad(log_p, grad, False), coldness, out)
+    formula.log_softmax_backward(
+        log_p, grad, formula.sum_grad(log_p, grad, False), inverse_temperature, out
+    )
 
 
 @inline
@@ -111,7 +113,7 @@ def suits_vectors(n: int, x: Line, out: Line) -> bool:
 
 
 class RowRoutines(NamedTuple):
-    """Both take `(n, x, second, ..., coldness, out)`, where `second` is `b`, `grad` or unused."""
+    """Both take `(n, x, second, ..., inverse_temperature, out)`. `second` is `b` or `grad`."""
 
     in_place: Callable[..., bool]  # takes lines and a mask. False if the row must be copied first
     contiguous: Callable[..., None]  # takes pointers to entries that all take part
@@ -124,14 +126,16 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
 
     @routine
     @variant(function.name)
-    def contiguous(n: int, x: Pointer, second: Pointer, coldness: float, out: Pointer) -> None:
+    def contiguous(
+        n: int, x: Pointer, second: Pointer, inverse_temperature: float, out: Pointer
+    ) -> None:
         result = along(out, 1 if reduces else n, nothing)
-        compute((along(x, n, nothing), along(second, n, 0.0), result), coldness)
+        compute((along(x, n, nothing), along(second, n, 0.0), result), inverse_temperature)
 
     @on_held_strips
     @inline
     def short(row: Strip, other: Strip, n: int, args: tuple) -> None:
-        x, second, mask, coldness, out = args
+        x, second, mask, inverse_temperature, out = args
         row[0], shown = load_lanes(row, x[0], x[1], n, nothing), splat(row, 1.0)
         if has_second:
             other[0] = load_lanes(row, second[0], second[1], n, 0.0)
@@ -141,7 +145,7 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
             other[0] = where(shown == 0.0, 0.0, other[0])
         if weighted:  # an entry of zero weight must not set the shift
             row[0] = where(other[0] == 0.0, nothing, row[0])
-        compute((row, other, row), coldness)
+        compute((row, other, row), inverse_temperature)
         if reduces:
             out[0][0] = first_lane(row[0])
         else:
@@ -149,9 +153,11 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
 
     @routine
     @variant(function.name)
-    def in_place(n: int, x: Line, second: Line, mask: Line, coldness: float, out: Line) -> bool:
+    def in_place(
+        n: int, x: Line, second: Line, mask: Line, inverse_temperature: float, out: Line
+    ) -> bool:
         if 0 < n <= MOST_HELD:
-            short(float64(0) if weighted else x[0], n, (x, second, mask, coldness, out))
+            short(float64(0) if weighted else x[0], n, (x, second, mask, inverse_temperature, out))
             return True
         if weighted:  # weights are worked in float64, where no exponential that matters underflows
             return False
@@ -159,7 +165,7 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
             return False
         if not (x[1] == 1 if reduces else suits_vectors(n, x, out) & suits_vectors(n, second, out)):
             return False
-        contiguous(n, x[0], second[0], coldness, out[0])
+        contiguous(n, x[0], second[0], inverse_temperature, out[0])
         return True
 
     return RowRoutines(in_place, contiguous)

@@ -91,12 +91,12 @@ def loss_with_options(
     n_classes: int,
     class_weight: Strip,
     weighted: bool,
-    rooms: tuple[Strip, Strip],
+    buffers: tuple[Strip, Strip],
     grad: Strip,
     with_grad: bool,
 ) -> Vector:
-    """As `cross_entropy`. The `rooms`, for `b` and `z`, may be the targets and class weights."""
-    (soft, values, labels), (blended, capped) = targets, rooms
+    """As `cross_entropy`. The `buffers`, for `b` and `z`, may be the targets and class weights."""
+    (soft, values, labels), (blended, capped) = targets, buffers
     z_weight = splat(logits, 0.0)
     if needs_blending(options, soft, weighted):
         mass = blend(targets, options.smoothing, n_classes, class_weight, weighted, blended)

@@ -16,12 +16,12 @@ from . import softmax as formula
 from .softmax import Operation, Statistic
 
 Strips: TypeAlias = tuple[Strip, Strip, Strip]
-Sums: TypeAlias = tuple[Vector, Vector]  # peak and rest
+Normaliser: TypeAlias = tuple[Vector, Vector]  # peak and rest
 
 
 class Passes(NamedTuple):
     name: str
-    sums: Callable[[Strips, Vector, float], Sums]
+    sums: Callable[[Strips, Vector, float], Normaliser]
     store: Callable[[Strips, Statistic, float], None] | None  # logsumexp has no second pass
     masked: float = 0.0  # the result where the mask is false
     nothing: float = -inf  # an entry that has no effect
@@ -30,55 +30,59 @@ class Passes(NamedTuple):
 
 
 @inline
-def sum_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
-    return formula.sum_exp(strips[0], top, coldness, strips[2], False)
+def sum_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+    return formula.sum_exp(strips[0], top, inverse_temperature, strips[2], False)
 
 
 @inline
-def sum_all_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
-    return formula.sum_all_exp(strips[0], top, coldness, strips[2], False)
+def sum_all_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], False)
 
 
 @inline
-def sum_and_keep_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
-    return formula.sum_all_exp(strips[0], top, coldness, strips[2], True)
+def sum_and_keep_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], True)
 
 
 @inline
-def sum_weighted_exp(strips: Strips, top: Vector, coldness: float) -> Sums:
+def sum_weighted_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
     return formula.sum_weighted_exp(strips[0], strips[1], top)
 
 
 @inline
-def sum_p_grad(strips: Strips, top: Vector, coldness: float) -> Sums:
+def sum_p_grad(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
     return splat(top, 0.0), formula.sum_grad(strips[0], strips[1], True)
 
 
 @inline
-def sum_grad(strips: Strips, top: Vector, coldness: float) -> Sums:
+def sum_grad(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
     return splat(top, 0.0), formula.sum_grad(strips[0], strips[1], False)
 
 
 @inline
-def store_softmax(strips: Strips, statistic: Statistic, coldness: float) -> None:
+def store_softmax(strips: Strips, statistic: Statistic, inverse_temperature: float) -> None:
     total = 1.0 + formula.excess_over_top(*statistic)
-    formula.store_softmax(strips[0], statistic[0], coldness, total, strips[2])
+    formula.store_softmax(strips[0], statistic[0], inverse_temperature, total, strips[2])
 
 
 @inline
-def store_log_softmax(strips: Strips, statistic: Statistic, coldness: float) -> None:
+def store_log_softmax(strips: Strips, statistic: Statistic, inverse_temperature: float) -> None:
     log_total = log1p(formula.excess_over_top(*statistic))
-    formula.store_log_softmax(strips[0], statistic[0], coldness, log_total, strips[2])
+    formula.store_log_softmax(strips[0], statistic[0], inverse_temperature, log_total, strips[2])
 
 
 @inline
-def store_softmax_backward(strips: Strips, statistic: Statistic, coldness: float) -> None:
-    formula.softmax_backward(strips[0], strips[1], statistic[2], coldness, strips[2])
+def store_softmax_backward(
+    strips: Strips, statistic: Statistic, inverse_temperature: float
+) -> None:
+    formula.softmax_backward(strips[0], strips[1], statistic[2], inverse_temperature, strips[2])
 
 
 @inline
-def store_log_softmax_backward(strips: Strips, statistic: Statistic, coldness: float) -> None:
-    formula.log_softmax_backward(strips[0], strips[1], statistic[2], coldness, strips[2])
+def store_log_softmax_backward(
+    strips: Strips, statistic: Statistic, inverse_temperature: float
+) -> None:
+    formula.log_softmax_backward(strips[0], strips[1], statistic[2], inverse_temperature, strips[2])
 
 
 SOFTMAX = Passes("softmax", sum_all_exp, store_softmax)

@@ -42,28 +42,30 @@ def find_max(x: Strip) -> Vector:
 
 
 @inline
-def gap_factors(x: Vector, top: Vector, coldness: float) -> tuple[Vector, float]:
-    """`x - top` and `coldness`. Where only their product may be finite, the first is halved."""
-    half = 0.5 if coldness < 1 else 1.0
-    return fma(x, splat(x, half), top * -half), coldness * (2.0 if coldness < 1 else 1.0)
+def gap_factors(x: Vector, top: Vector, inverse_temperature: float) -> tuple[Vector, float]:
+    """The two factors of the `gap`. Where only their product may be finite, the first is halved."""
+    half = 0.5 if inverse_temperature < 1 else 1.0
+    return fma(x, splat(x, half), top * -half), inverse_temperature * (
+        2.0 if inverse_temperature < 1 else 1.0
+    )
 
 
 @inline
-def gap(x: Vector, top: Vector, coldness: float) -> Vector:
+def gap(x: Vector, top: Vector, inverse_temperature: float) -> Vector:
     """`(x - top) / temperature`."""
-    difference, factor = gap_factors(x, top, coldness)
+    difference, factor = gap_factors(x, top, inverse_temperature)
     return difference * factor
 
 
 @inline
-def shift(x: Vector, top: Vector, coldness: float) -> Vector:
+def shift(x: Vector, top: Vector, inverse_temperature: float) -> Vector:
     """The `gap`, but 0 at the maximum even if that is infinite."""
-    return where(x == top, 0.0, gap(x, top, coldness))
+    return where(x == top, 0.0, gap(x, top, inverse_temperature))
 
 
 @inline
 def sum_exp(
-    x: Strip, top: Vector, coldness: float, out: Strip, keep: bool
+    x: Strip, top: Vector, inverse_temperature: float, out: Strip, keep: bool
 ) -> tuple[Vector, Vector]:
     """`peak` and `rest`. With `keep`, the exponentials are also stored in `out`."""
     peak, rest = splat(x, 0.0), empty_sum(x)
@@ -71,7 +73,7 @@ def sum_exp(
         prefetch_following(x, j)
         entry = x[j]
         at_top = entry == top
-        term = exp(where(at_top, -inf, gap(entry, top, coldness)))
+        term = exp(where(at_top, -inf, gap(entry, top, inverse_temperature)))
         peak = where(at_top, peak + 1.0, peak)
         rest = add(rest, j, term)
         if keep:
@@ -96,26 +98,26 @@ def empty_statistic(like: Any) -> Statistic:
 
 
 @inline
-def statistic_of(x: Strip, coldness: float) -> Statistic:
+def statistic_of(x: Strip, inverse_temperature: float) -> Statistic:
     top = find_max(x)
-    peak, rest = sum_exp(x, top, coldness, x, False)
+    peak, rest = sum_exp(x, top, inverse_temperature, x, False)
     return top, peak, rest
 
 
 @inline
-def rebased(part: Statistic, top: Vector, coldness: float) -> tuple[Vector, Vector]:
+def rebased(part: Statistic, top: Vector, inverse_temperature: float) -> tuple[Vector, Vector]:
     """What a part adds to the `peak` and `rest` of a row whose maximum is `top`."""
     own_top, peak, rest = part
-    lower = (peak + rest) * exp(gap(own_top, top, coldness))
+    lower = (peak + rest) * exp(gap(own_top, top, inverse_temperature))
     return where(own_top == top, peak, 0.0), where(own_top == top, rest, lower)
 
 
 @inline
-def merge(a: Statistic, b: Statistic, coldness: float) -> Statistic:
+def merge(a: Statistic, b: Statistic, inverse_temperature: float) -> Statistic:
     """The statistic of two parts together. Each merge rounds, so sum very many by `rebased`."""
     top = maximum(a[0], b[0])
-    a_peak, a_rest = rebased(a, top, coldness)
-    b_peak, b_rest = rebased(b, top, coldness)
+    a_peak, a_rest = rebased(a, top, inverse_temperature)
+    b_peak, b_rest = rebased(b, top, inverse_temperature)
     return top, a_peak + b_peak, a_rest + b_rest
 
 
@@ -137,33 +139,35 @@ def scale(x: Strip, factor: Vector) -> None:
 
 
 @inline
-def store_softmax(x: Strip, top: Vector, coldness: float, total: Vector, out: Strip) -> None:
+def store_softmax(
+    x: Strip, top: Vector, inverse_temperature: float, total: Vector, out: Strip
+) -> None:
     normaliser = 1.0 / total
     for j in range(len(x)):
-        term = exp_of_product(*gap_factors(x[j], top, coldness))
+        term = exp_of_product(*gap_factors(x[j], top, inverse_temperature))
         out[j] = where(x[j] == top, 1.0, term) * normaliser
 
 
 @inline
 def store_log_softmax(
-    x: Strip, top: Vector, coldness: float, log_total: Vector, out: Strip
+    x: Strip, top: Vector, inverse_temperature: float, log_total: Vector, out: Strip
 ) -> None:
     for j in range(len(x)):
         prefetch_following(out, j)
-        out[j] = shift(x[j], top, coldness) - log_total
+        out[j] = shift(x[j], top, inverse_temperature) - log_total
 
 
 @inline
 def sum_all_exp(
-    x: Strip, top: Vector, coldness: float, out: Strip, keep: bool
+    x: Strip, top: Vector, inverse_temperature: float, out: Strip, keep: bool
 ) -> tuple[Vector, Vector]:
     """`sum_exp` for softmax, which takes no logarithm: a finite top is summed with the rest."""
     if any_lane(abs(top) == inf):
-        return sum_exp(x, top, coldness, out, keep)
+        return sum_exp(x, top, inverse_temperature, out, keep)
     total = empty_sum(x)
     for j in range(len(x)):
         prefetch_following(x, j)
-        term = exp_of_product(*gap_factors(x[j], top, coldness))
+        term = exp_of_product(*gap_factors(x[j], top, inverse_temperature))
         total = add(total, j, term)
         if keep:
             prefetch_following(out, j)
@@ -172,22 +176,22 @@ def sum_all_exp(
 
 
 @inline
-def store_exp(x: Strip, top: Vector, coldness: float, out: Strip) -> Vector:
+def store_exp(x: Strip, top: Vector, inverse_temperature: float, out: Strip) -> Vector:
     """Store `exp((x - top) / temperature)`, and return each row's sum."""
-    peak, rest = sum_all_exp(x, top, coldness, out, True)
+    peak, rest = sum_all_exp(x, top, inverse_temperature, out, True)
     return 1.0 + excess_over_top(top, peak, rest)
 
 
 @inline
-def softmax(x: Strip, coldness: float, out: Strip) -> None:
-    total = store_exp(x, find_max(x), coldness, out)
+def softmax(x: Strip, inverse_temperature: float, out: Strip) -> None:
+    total = store_exp(x, find_max(x), inverse_temperature, out)
     scale(out, 1.0 / total)
 
 
 @inline
-def log_softmax(x: Strip, coldness: float, out: Strip) -> None:
-    top, peak, rest = statistic_of(x, coldness)
-    store_log_softmax(x, top, coldness, log1p(excess_over_top(top, peak, rest)), out)
+def log_softmax(x: Strip, inverse_temperature: float, out: Strip) -> None:
+    top, peak, rest = statistic_of(x, inverse_temperature)
+    store_log_softmax(x, top, inverse_temperature, log1p(excess_over_top(top, peak, rest)), out)
 
 
 @inline
@@ -216,14 +220,16 @@ def sum_grad(p: Strip, grad: Strip, weighted: bool) -> Vector:
 
 
 @inline
-def softmax_backward(p: Strip, grad: Strip, total: Vector, coldness: float, out: Strip) -> None:
+def softmax_backward(
+    p: Strip, grad: Strip, total: Vector, inverse_temperature: float, out: Strip
+) -> None:
     for j in range(len(p)):
-        out[j] = p[j] * (grad[j] - total) * coldness
+        out[j] = p[j] * (grad[j] - total) * inverse_temperature
 
 
 @inline
 def log_softmax_backward(
-    log_p: Strip, grad: Strip, total: Vector, coldness: float, out: Strip
+    log_p: Strip, grad: Strip, total: Vector, inverse_temperature: float, out: Strip
 ) -> None:
     for j in range(len(log_p)):
-        out[j] = (grad[j] - exp(log_p[j]) * total) * coldness
+        out[j] = (grad[j] - exp(log_p[j]) * total) * inverse_temperature

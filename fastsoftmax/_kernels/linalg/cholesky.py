@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..._runtime.threads import Threaded, share_of
 from ..._simd.pointer import lanes, pointer
 from ..block_sizes import CHOLESKY_BLOCK
-from .products import add_multiple, add_product, clear, dot
+from .products import NO_CURSOR, add_multiple, dot, multiply
 
 
 @Threaded
@@ -30,18 +30,9 @@ def factorise(
         start = pointer(matrices[m])
         for top in range(0, size, CHOLESKY_BLOCK):
             height, left = min(CHOLESKY_BLOCK, size - top), top - top % lanes(start)
-            clear(updates, height * step)
-            finished = start + left, step
-            add_product(
-                (updates + left, step),
-                (start + top, 1),
-                step,
-                finished,
-                height,
-                size - left,
-                top,
-                0,
-                0,
+            finished, shape = (start + left, step), (height, size - left, top)
+            multiply(
+                (updates + left, step), False, (start + top, 1), step, finished, shape, NO_CURSOR
             )
             for j in range(top, top + height):
                 row = start + (j * step + j)

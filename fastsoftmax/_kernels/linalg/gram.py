@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, kernel
 from ..._runtime.threads import Threaded, share_of
-from ..._simd.pointer import pointer, register_lanes, to_address
+from ..._simd.pointer import pointer, register_lanes
+from ..._simd.product import TILE_COLUMNS
 from ..._simd.strip import along
-from ..block_sizes import GRAM_BLOCK, TILE_COLUMNS
+from ..block_sizes import GRAM_BLOCK
 from ..memory.blocks import Matrix, Rows, corner, fetch, from_corner, padded, rows_from
-from .products import add_product
+from .products import NO_CURSOR, multiply
 
 CLASS_PADDING = 16  # elements after the last parameter: a class's tiles end on a whole vector
 
@@ -23,9 +24,7 @@ def add_triangle(out: Rows, block: Rows, size: int, count: int) -> None:
     for end in range(padded(size, width), 0, -TILE_COLUMNS * width):
         j = max(end - TILE_COLUMNS * width, 0)
         band, columns = (out[0] + j, out[1]), (start + j, step)
-        add_product(
-            band, (start, 1), step, columns, min(end, size), end - j, count, to_address(start), 0
-        )
+        multiply(band, True, (start, 1), step, columns, (min(end, size), end - j, count), NO_CURSOR)
 
 
 @Threaded

@@ -1,118 +1,139 @@
-"""The two skinny matrix products, each a register tile under plain loops, and their 1-D kin."""
+"""Matrix products: plain loops around a register tile, with packing as a step of its own.
+
+The loops are those of BLIS (Van Zee and van de Geijn, 2015). A block of the right operand is packed
+into panels a tile wide, and stays in the level-2 cache while the left operand's rows go past it.
+"""
+
+from numpy import intp
 
 from ..._runtime.jit import inline, routine
-from ..._simd.pointer import Pointer, prefetch, register_lanes
+from ..._simd.convert import SIZE_BITS, kind_of
+from ..._simd.pointer import Pointer, pointer_at, register_lanes, to_address
+from ..._simd.product import (
+    DOT_LINES,
+    TILE_BYTES,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    Rows,
+    broadcast_tile,
+    dot_tile,
+)
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE
-from ..._simd.tile import (
-    add_products,
-    add_rows,
-    load_each,
-    load_first_of_each,
-    spaced,
-    splat_each,
-    store_lane_sums,
-    zero_tile,
-)
 from ..._simd.vector import first_lane, fma, splat, sum_lanes
-from ..block_sizes import TILE_COLUMNS, TILE_ROWS
-from ..memory.blocks import Rows
+from ..block_sizes import DOT_DEPTH, PACKED_BYTES, PACKED_DEPTH_BYTES, STREAMED_ROWS
+from ..memory.blocks import Matrix, corner, fetch, from_corner, padded, read_block
 
-RUNS = 4  # that are prefetched side by side, where what comes next is not contiguous
+# A cursor is three integers in memory: the next address to prefetch, where to stop, and the bytes
+# for each step of a tile. It spreads the loading of the next block over this block's arithmetic.
+NEXT, STOP, PACE = range(3)
+NO_CURSOR = 0
+BYTES_AHEAD = 8 * CACHE_LINE  # along each row of an operand that is not packed, without a cursor
 
 
 @inline
-def prefetch_step(upcoming: int, gap: int | None) -> None:
-    if gap is None:  # which is decided at compile time
-        prefetch(upcoming)
-        prefetch(upcoming + CACHE_LINE)
-    else:
-        for run in range(RUNS):
-            prefetch(upcoming + run * gap)
+def advance(cursor: int, n_steps: int, otherwise: tuple) -> tuple[int, int, int]:
+    """What a tile of so many steps should prefetch, unless the cursor has nothing left."""
+    words = pointer_at(intp(0), cursor)
+    if cursor == NO_CURSOR or words[NEXT] >= words[STOP]:
+        return otherwise
+    address = words[NEXT]
+    words[NEXT] = address + n_steps * words[PACE]
+    return address, words[PACE], CACHE_LINE * (words[PACE] > CACHE_LINE)
 
 
 @routine
-def dot_rows(
-    out: Rows,
-    a: Rows,
-    b: Rows,
-    n_a: int,
-    n_b: int,
-    length: int,
-    upcoming: int,
-    pace: int,
-    gap: int | None = None,
-) -> int:
-    """`out[k, i] = a[k] . b[i]`. The rows of `out` are padded to whole tiles.
-
-    Each step of a tile prefetches the address `upcoming` and moves it on by `pace` bytes.
-    With a `gap`, it does so in several runs, that many bytes apart. Returns how far it got.
-    """
-    width = register_lanes(out[0])
-    in_vectors = length - length % width
-    for k in range(0, n_a, TILE_ROWS):
-        left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_a - k)
-        for i in range(0, n_b, TILE_COLUMNS):
-            right = spaced(b[0] + i * b[1], b[1], TILE_COLUMNS, n_b - i)
-            tile = zero_tile(left, right)
-            for j in range(0, in_vectors, width):
-                prefetch_step(upcoming, gap)
-                upcoming += pace
-                tile = add_products(tile, load_each(left, j), load_each(right, j))
-            if in_vectors < length:
-                tail = length - in_vectors
-                tile = add_products(
-                    tile,
-                    load_first_of_each(left, in_vectors, tail),
-                    load_first_of_each(right, in_vectors, tail),
-                )
-            store_lane_sums(out[0] + (k * out[1] + i), out[1], n_a - k, TILE_COLUMNS, tile)
-    return upcoming
+def multiply_tile(
+    out: Rows, adds: bool, a: Rows, a_step: int, b: Rows, shape: tuple, ahead: tuple
+) -> None:
+    """It is a routine so that nothing else takes a register."""
+    broadcast_tile(out, adds, a, a_step, b, shape, ahead)
 
 
 @routine
-def add_product(
-    out: Rows,
-    a: Rows,
-    a_step: int,
-    b: Rows,
-    n_rows: int,
-    n_columns: int,
-    length: int,
-    upcoming: int,
-    pace: int,
-    gap: int | None = None,
-) -> int:
-    """`out[k] += sum_i a[k, i] * b[i]`, where `a[k, i]` is `a_step` elements from `a[k, i + 1]`.
+def multiply(
+    out: Rows, adds: bool, a: Rows, a_step: int, b: Rows, shape: tuple, cursor: int
+) -> None:
+    """`out (+)= a @ b` with `b` where it lies, for a `shape` (rows, columns, length).
 
-    The rows of `out` are padded to whole vectors. It prefetches as `dot_rows` does.
+    The entries of a row of `a` are `a_step` apart. It suits a small `b`, or a few rows of `a`.
     """
-    width = register_lanes(out[0])
-    in_tiles = n_columns - n_columns % (TILE_COLUMNS * width)
-    for j in range(0, in_tiles, TILE_COLUMNS * width):
-        right = spaced(b[0] + j, width, TILE_COLUMNS, TILE_COLUMNS)
-        for k in range(0, n_rows, TILE_ROWS):
-            left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_rows - k)
-            tile = zero_tile(left, right)
-            for i in range(length):
-                prefetch_step(upcoming, gap)
-                upcoming += pace
-                tile = add_products(tile, splat_each(left, i * a_step), load_each(right, i * b[1]))
-            add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, TILE_COLUMNS, tile)
-    for j in range(in_tiles, n_columns, 2 * width):  # the edge: masked, and two registers wide
-        low, high, count = (b[0] + j,), (b[0] + (j + width),), min(2 * width, n_columns - j)
-        for k in range(0, n_rows, TILE_ROWS):
-            left = spaced(a[0] + k * a[1], a[1], TILE_ROWS, n_rows - k)
-            edge = zero_tile(left, low + high)
-            for i in range(length):
-                prefetch(upcoming)
-                upcoming += pace // 2
-                entries = load_first_of_each(low, i * b[1], count) + load_first_of_each(
-                    high, i * b[1], count - width
-                )
-                edge = add_products(edge, splat_each(left, i * a_step), entries)
-            add_rows(out[0] + (k * out[1] + j), out[1], n_rows - k, 2, edge)
-    return upcoming
+    (n_rows, n_columns, length), span = shape, TILE_COLUMNS * register_lanes(out[0])
+    row_bytes = b[1] * (kind_of(b[0]) & SIZE_BITS)
+    for j in range(0, n_columns, span):
+        for i in range(0, n_rows, TILE_ROWS):
+            size = min(TILE_ROWS, n_rows - i), min(span, n_columns - j), length
+            left, right = from_corner(a, i, 0), from_corner(b, 0, j)
+            soon = to_address(right[0]) + BYTES_AHEAD + (i > 0) * TILE_BYTES // 2
+            ahead = advance(cursor, length, (soon, row_bytes, CACHE_LINE))
+            multiply_tile(from_corner(out, i, j), adds, left, a_step, right, size, ahead)
+
+
+@inline
+def even_part(count: int, most: int) -> int:
+    """The size of the fewest equal parts that are at most `most`. It is at least 1."""
+    return max(-(-count // max(-(-count // most), 1)), 1)
+
+
+@inline
+def pack(b: Matrix, depth: int, width: int, panels: Pointer) -> None:
+    """Convert a block into panels a tile wide, each contiguous, reading it in memory's order."""
+    span = TILE_COLUMNS * register_lanes(panels)
+    height = STREAMED_ROWS if abs(b.column_stride) < abs(b.row_stride) else max(depth, 1)
+    for i in range(0, depth, height):
+        for j in range(0, width, span):
+            target = panels + (j * depth + i * span), span
+            read_block(corner(b, i, j), min(height, depth - i), min(span, width - j), target)
+
+
+@routine
+def multiply_packed(
+    out: Rows, adds: bool, a: Rows, b: Matrix, shape: tuple, panels: Pointer, cursor: int
+) -> None:
+    """`out (+)= a @ b`, for `b` of any dtype and layout. `panels` holds up to `PACKED_BYTES`."""
+    (n_rows, n_columns, length), span = shape, TILE_COLUMNS * register_lanes(panels)
+    itemsize = kind_of(panels) & SIZE_BITS
+    most_depth = even_part(length, PACKED_DEPTH_BYTES // itemsize)
+    most_width = PACKED_BYTES // itemsize // most_depth // span * span
+    for left in range(0, n_columns, most_width):
+        width = min(most_width, n_columns - left)
+        for top in range(0, max(length, 1), most_depth):
+            depth = min(most_depth, length - top)
+            pack(corner(b, top, left), depth, width, panels)
+            for i in range(0, n_rows, TILE_ROWS):
+                for j in range(0, width, span):
+                    size = min(TILE_ROWS, n_rows - i), min(span, width - j), depth
+                    result, panel = from_corner(out, i, left + j), (panels + j * depth, span)
+                    rows = from_corner(a, i, top)
+                    ahead = advance(cursor, depth, (to_address(rows[0]), 0, 0))
+                    multiply_tile(result, adds or top > 0, rows, 1, panel, size, ahead)
+
+
+@routine
+def multiply_rows(
+    out: Rows, a: Rows, b: Matrix, shape: tuple, staged: Pointer, cursor: int
+) -> None:
+    """`out = a @ b.T` by dot products. The rows of `out` are padded to `TILE_COLUMNS`.
+
+    `staged` holds that many rows of `b`, up to `DOT_DEPTH` long, if they have to be converted.
+    """
+    (n_rows, n_columns, length), width = shape, register_lanes(staged)
+    row_bytes = max(min(length, DOT_DEPTH), 1) * (kind_of(staged) & SIZE_BITS)
+    height = padded(even_part(n_rows, PACKED_BYTES // row_bytes), TILE_ROWS)
+    for top in range(0, max(length, 1), DOT_DEPTH):
+        depth = min(DOT_DEPTH, length - top)
+        for first in range(0, n_rows, height):  # as many as stay in cache
+            for j in range(0, n_columns, TILE_COLUMNS):
+                count = min(TILE_COLUMNS, n_columns - j)
+                right = fetch(corner(b, j, top), count, depth, (staged, depth))
+                soon = corner(b, j + TILE_COLUMNS, top).address, width * b.column_stride
+                for i in range(first, min(first + height, n_rows), TILE_ROWS):
+                    size, left = (min(TILE_ROWS, n_rows - i), count, depth), from_corner(a, i, top)
+                    rows = (i - first) // TILE_ROWS * DOT_LINES
+                    idle = soon[0] + rows * b.row_stride, soon[1], b.row_stride
+                    idle = idle if rows < TILE_COLUMNS else (to_address(right[0]), 0, 0)
+                    ahead = advance(cursor, -(-depth // width), idle)
+                    dot_tile(from_corner(out, i, j), top > 0, left, right, size, ahead)
 
 
 @inline

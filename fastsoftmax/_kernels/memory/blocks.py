@@ -1,7 +1,7 @@
 """Moving a block of rows between the caller's array, of any dtype and layout, and scratch."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,16 @@ from ..._simd.pointer import (
     pointer_at,
     prefetch,
     register_lanes,
+    stack,
     to_address,
 )
+from ..._simd.product import Rows
 from ..._simd.target import CACHE_LINE, ROW_ALIGNMENT
 from ..._simd.tile import load_square, store_rows, transposed
 from ..._simd.vector import load, splat, store, store_first
 
-Rows: TypeAlias = tuple[Pointer, int]  # contiguous rows: the first, and the elements between rows
+BAND = 256  # numbers of each row that are converted at a time, on their way to being transposed
+BANDS = 16 * BAND  # a register has at most 16 lanes
 
 
 class Matrix(NamedTuple):
@@ -150,14 +153,10 @@ def prefetch_rows(source: Matrix, first: int, stop: int) -> None:
 
 
 @routine
-def read_block(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> None:
-    """Copy and convert into `buffer`."""
+def convert_rows(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> None:
     address, kind, row_stride, column_stride = source
     start, step = buffer
     width, contiguous = lanes(start), column_stride == kind & SIZE_BITS
-    if not contiguous and is_direct(flipped(source), start):
-        transpose(direct_rows(flipped(source), start), n_columns, n_rows, buffer)
-        return
     in_vectors = n_columns - n_columns % width if contiguous else 0
     for i in range(n_rows):
         row, target = address + i * row_stride, start + i * step
@@ -169,6 +168,23 @@ def read_block(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> Non
             value = splat(start, target[0])
             for j in range(0, n_columns, width):
                 store_first(target + j, n_columns - j, value)
+
+
+@routine
+def read_block(source: Matrix, n_rows: int, n_columns: int, buffer: Rows) -> None:
+    """Copy and convert into `buffer`."""
+    size, like, columns = source.kind & SIZE_BITS, buffer[0], flipped(source)
+    if source.column_stride == size or source.row_stride != size:
+        convert_rows(source, n_rows, n_columns, buffer)
+    elif is_direct(columns, like):
+        transpose(direct_rows(columns, like), n_columns, n_rows, buffer)
+    else:  # converting and transposing are each vectorised, so they are done one after the other
+        band = stack(like, BANDS), BAND
+        for j in range(0, n_columns, register_lanes(like)):
+            for i in range(0, n_rows, BAND):
+                height, length = min(register_lanes(like), n_columns - j), min(BAND, n_rows - i)
+                convert_rows(corner(columns, j, i), height, length, band)
+                transpose(band, height, length, from_corner(buffer, i, j))
 
 
 @routine

@@ -43,7 +43,9 @@ def may_overlap(a: Matrix, a_shape: tuple[int, int], b: Matrix, b_shape: tuple[i
 
 
 @inline
-def spoils(out: Matrix, out_shape: tuple[int, int], source: Matrix, shape: tuple[int, int]) -> bool:
+def overlaps(
+    out: Matrix, out_shape: tuple[int, int], source: Matrix, shape: tuple[int, int]
+) -> bool:
     """Overwriting an input entry for entry does no harm."""
     return not (source == out and shape == out_shape) and may_overlap(source, shape, out, out_shape)
 

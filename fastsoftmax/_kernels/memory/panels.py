@@ -11,7 +11,7 @@ from numpy import intp
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
-from ..._simd.pointer import Pointer, lanes, pointer_at
+from ..._simd.pointer import HEADER_BYTES, Pointer, lanes, pointer_at
 from ..._simd.strip import Strip, across, along
 from ..._simd.vector import Vector, first_lane, load, splat, store
 from .blocks import Matrix, Rows, corner, flipped, padded
@@ -19,7 +19,6 @@ from .blocks import Matrix, Rows, corner, flipped, padded
 # A table has a line per operand: address, kind, then a stride for each axis. Its last line has the
 # axes' lengths. The axes are the block's rows, its entries, the outer rows, the outer entries.
 ADDRESS, KIND, ROW_AXIS, ENTRY_AXIS, OUTER_AXES = range(5)
-HEADER_BYTES = object.__basicsize__  # NumPy's C API puts an array's data pointer right after these
 
 
 class Panels(NamedTuple):

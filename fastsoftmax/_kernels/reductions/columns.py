@@ -17,7 +17,7 @@ from ..variants import variant
 
 
 @inline
-def store_logsumexp(x: Strip, coldness: float, out: Strip) -> None:
+def store_logsumexp(x: Strip, inverse_temperature: float, out: Strip) -> None:
     out[0] = logsumexp(x)
 
 
@@ -31,11 +31,15 @@ def prefetch(rows: Rows, first: int, stop: int) -> None:
 def _across(operation: Operation, formula: Callable) -> Callable:
     @routine
     @variant(operation.name)
-    def across_rows(n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float) -> None:
+    def across_rows(
+        n_rows: int, n_entries: int, x: Rows, out: Rows, inverse_temperature: float
+    ) -> None:
         """The steps of `x` and `out` are between a row's entries."""
         for i in range(0, n_rows, lanes(x[0])):
             strip = across(x[0] + i, x[1], n_entries, n_rows - i, 0.0)
-            formula(strip, coldness, across(out[0] + i, out[1], n_entries, n_rows - i, 0.0))
+            formula(
+                strip, inverse_temperature, across(out[0] + i, out[1], n_entries, n_rows - i, 0.0)
+            )
 
     return across_rows
 
@@ -45,7 +49,9 @@ def _short(operation: Operation, across_rows: Callable) -> Callable:
 
     @routine
     @variant(operation.name)
-    def short_rows(n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float) -> None:
+    def short_rows(
+        n_rows: int, n_entries: int, x: Rows, out: Rows, inverse_temperature: float
+    ) -> None:
         """The rows are contiguous, and so are the results of logsumexp."""
         batch = SHORT_ROWS_SCRATCH // n_entries // lanes(x[0]) * lanes(x[0])
         turned = stack(x[0], SHORT_ROWS_SCRATCH), batch
@@ -54,7 +60,9 @@ def _short(operation: Operation, across_rows: Callable) -> Callable:
             transpose(rows_from(x, i), count, n_entries, turned)
             prefetch(x, i + batch, i + 2 * batch)
             prefetch(out, i, i + batch)
-            across_rows(count, n_entries, turned, results if reduces else turned, coldness)
+            across_rows(
+                count, n_entries, turned, results if reduces else turned, inverse_temperature
+            )
             if not reduces:
                 transpose(turned, n_entries, count, results)
 

@@ -34,13 +34,13 @@ def _forward(loop: Callable, dtype: np.dtype, side_by_side: bool) -> Threaded:
     @Threaded
     @variant(f"{loop.__name__}_{dtype}")
     def share_of_rows(
-        share: int, n_shares: int, sizes: NDArray, x: int, out: int, coldness: float
+        share: int, n_shares: int, sizes: NDArray, x: int, out: int, inverse_temperature: float
     ) -> None:
         n_rows, n_entries, x_step, out_step = sizes[0], sizes[1], sizes[2], sizes[3]
         start, stop = share_of(n_rows, share, n_shares)
         rows = element(like, x, start if side_by_side else start * x_step), x_step
         results = element(like, out, start if side_by_side else start * out_step), out_step
-        loop(stop - start, n_entries, rows, results, coldness)
+        loop(stop - start, n_entries, rows, results, inverse_temperature)
 
     return share_of_rows
 
@@ -67,7 +67,13 @@ def backward_rows(operation: Operation, dtype: np.dtype) -> Threaded:
     @Threaded
     @variant(f"{name}_{dtype}")
     def share_of_rows(
-        share: int, n_shares: int, sizes: NDArray, x: int, out: int, coldness: float, grad: int
+        share: int,
+        n_shares: int,
+        sizes: NDArray,
+        x: int,
+        out: int,
+        inverse_temperature: float,
+        grad: int,
     ) -> None:
         start, stop = share_of(sizes[0], share, n_shares)
         for i in range(start, stop):
@@ -77,7 +83,7 @@ def backward_rows(operation: Operation, dtype: np.dtype) -> Threaded:
                 along(element(like, out, i * sizes[3]), sizes[1], 0.0),
             )
             no_top = splat(like, 0.0)
-            peak, rest = sums(strips, no_top, coldness)
-            store(strips, (no_top, peak, rest), coldness)  # type: ignore[misc]
+            peak, rest = sums(strips, no_top, inverse_temperature)
+            store(strips, (no_top, peak, rest), inverse_temperature)  # type: ignore[misc]
 
     return share_of_rows

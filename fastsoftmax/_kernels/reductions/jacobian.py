@@ -18,7 +18,7 @@ def jacobians(
     p: int,
     out: int,
     kind: int,
-    coldness: float,
+    inverse_temperature: float,
     memory: NDArray,
 ) -> None:
     """`out[j, k] = p[k] * (delta_jk - p[j]) / temperature`, for a share of the rows of `out`.
@@ -36,8 +36,8 @@ def jacobians(
         first = direct_rows(target, memory)[0] if direct else pointer(memory[share])
         result = along(first, n_classes, 0.0)
         for k in range(len(row)):
-            result[k] = row[k] * ((0.0 - chosen) * coldness)
-        first[j] = chosen * (1.0 - chosen) * coldness
+            result[k] = row[k] * ((0.0 - chosen) * inverse_temperature)
+        first[j] = chosen * (1.0 - chosen) * inverse_temperature
         if not direct:
             write_block(target, 1, n_classes, (first, n_classes))
         j = j + 1 if j + 1 < n_classes else 0

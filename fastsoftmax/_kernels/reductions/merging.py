@@ -20,7 +20,7 @@ def lines_from(statistics: NDArray, row: int) -> Strip:
 
 
 @kernel
-def merge_parts(statistics: NDArray, coldness: float) -> None:
+def merge_parts(statistics: NDArray, inverse_temperature: float) -> None:
     """`statistics` is contiguous, of shape (1 + parts, 3, rows). Fill in the first of them."""
     for row in range(0, statistics.shape[2], lanes(statistics)):
         lines = lines_from(statistics, row)
@@ -28,6 +28,6 @@ def merge_parts(statistics: NDArray, coldness: float) -> None:
         for j in range(3, len(lines), 3):
             top = maximum(top, lines[j])
         for j in range(3, len(lines), 3):
-            peak, rest = rebased((lines[j], lines[j + 1], lines[j + 2]), top, coldness)
+            peak, rest = rebased((lines[j], lines[j + 1], lines[j + 2]), top, inverse_temperature)
             peaks, rests = add(peaks, j // 3, peak), add(rests, j // 3, rest)
         lines[0], lines[1], lines[2] = top, value(peaks), value(rests)

@@ -76,11 +76,11 @@ def _along(
     def advance(j: int, is_plain: bool, strips: tuple, constants: tuple, found: tuple) -> tuple:
         """Take vector `j` of the rows in hand. A plain row has a finite top and no temperature."""
         row, kept, later, earlier = strips
-        top, coldness, has_earlier, earlier_normaliser = constants
+        top, inverse_temperature, has_earlier, earlier_normaliser = constants
         held, summed, later_top = found
         prefetch_ahead(later, j)
         entry, later_top = row[j], maximum(later_top, later[j])
-        difference, factor = gap_factors(entry, top, 1.0 if is_plain else coldness)
+        difference, factor = gap_factors(entry, top, 1.0 if is_plain else inverse_temperature)
         if not is_plain:
             difference = where(entry == top, 0.0, difference)
         partial, held, term = terms(difference, factor, held)
@@ -93,7 +93,9 @@ def _along(
 
     @routine
     @variant(name)
-    def along_rows(n_rows: int, n_entries: int, x: Rows, out: Rows, coldness: float) -> None:
+    def along_rows(
+        n_rows: int, n_entries: int, x: Rows, out: Rows, inverse_temperature: float
+    ) -> None:
         if n_rows == 0:
             return
         (like, x_step), (start, out_step) = x, out
@@ -118,9 +120,14 @@ def _along(
                 row, kept = moved(first_row, i * x_step), moved(first_out, i * out_step)
                 later = moved(first_row, min(i + batch, n_rows - 1) * x_step)
                 strips = row, kept, later, moved(kept, -batch * out_step)
-                constants = splat(like, tops[slot]), coldness, first > 0, normalisers[slot]
+                constants = (
+                    splat(like, tops[slot]),
+                    inverse_temperature,
+                    first > 0,
+                    normalisers[slot],
+                )
                 j, found = 0, (splat(like, 0.0), empty_sum(like), splat(like, -inf))
-                if coldness == 1 and abs(tops[slot]) < inf:
+                if inverse_temperature == 1 and abs(tops[slot]) < inf:
                     while j < n_whole:  # unlike `for`, this drops the checks for a partial vector
                         j, found = j + 1, advance(j, True, strips, constants, found)
                 while j < len(row):

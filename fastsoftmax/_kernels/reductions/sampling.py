@@ -61,18 +61,28 @@ def read_rows(logits: Logits, first: int, count: int, scratch: Pointer) -> Rows:
 
 @routine
 def row_top_k(
-    row: Pointer, n_entries: int, k: int, coldness: float, a: Entries, b: Entries, out: Entries
+    row: Pointer,
+    n_entries: int,
+    k: int,
+    inverse_temperature: float,
+    a: Entries,
+    b: Entries,
+    out: Entries,
 ) -> None:
     x, count = along(row, n_entries, -inf), shortlist(row, n_entries, k, a)
     top = find_max(along(a.values, count, -inf))
-    peak, rest = sum_exp(x, top, coldness, x, False)
+    peak, rest = sum_exp(x, top, inverse_temperature, x, False)
     excess = excess_over_top(top, peak, rest)
     if not first_lane(excess) >= 0:
         out.indices[0] = UNDEFINED
         return
     best = sort_largest(a, count, k, b)
     store_log_softmax(
-        along(best.values, k, -inf), top, coldness, log1p(excess), along(out.values, k, -inf)
+        along(best.values, k, -inf),
+        top,
+        inverse_temperature,
+        log1p(excess),
+        along(out.values, k, -inf),
     )
     for place in range(k):
         out.indices[place] = best.indices[place]
@@ -83,14 +93,18 @@ def top_k(
     share: int,
     n_shares: int,
     logits: Logits,
-    coldness: float,
+    inverse_temperature: float,
     memory: NDArray,
     places: NDArray,
     log_p: NDArray,
     indices: NDArray,
 ) -> None:
     start, stop = share_of(logits.n_rows, share, n_shares)
-    scratch, n_entries, k = aligned(coldness, memory[share]), logits.n_entries, log_p.shape[1]
+    scratch, n_entries, k = (
+        aligned(inverse_temperature, memory[share]),
+        logits.n_entries,
+        log_p.shape[1],
+    )
     line = line_length(n_entries, lanes(scratch))
     a = Entries(scratch, pointer(places) + 2 * share * line)
     b = Entries(a.values + line, a.indices + line)
@@ -99,7 +113,7 @@ def top_k(
         rows, step = read_rows(logits, first, count, scratch)
         for i in range(first, first + count):
             out = Entries(pointer(log_p) + i * k, pointer(indices) + i * k)
-            row_top_k(rows + (i - first) * step, n_entries, k, coldness, a, b, out)
+            row_top_k(rows + (i - first) * step, n_entries, k, inverse_temperature, a, b, out)
 
 
 @inline
@@ -159,21 +173,26 @@ def keep_those_ahead(row: Pointer, n_entries: int, chosen: int, weights: Pointer
 
 @routine
 def row_sample(
-    row: Pointer, n_entries: int, coldness: float, filters: Filters, seed: int, room: Entries
+    row: Pointer,
+    n_entries: int,
+    inverse_temperature: float,
+    filters: Filters,
+    seed: int,
+    scratch: Entries,
 ) -> int:
-    weights, masses = room.values, room.values + line_length(n_entries, lanes(row))
+    weights, masses = scratch.values, scratch.values + line_length(n_entries, lanes(row))
     x, w = along(row, n_entries, -inf), along(weights, n_entries, 0.0)
     if filters.top_k < n_entries:
-        count = shortlist(row, n_entries, filters.top_k, room)
+        count = shortlist(row, n_entries, filters.top_k, scratch)
         if count < filters.top_k:  # the others are NaN
             return UNDEFINED
-        top = find_max(along(room.values, count, -inf))
-        floor = splat(x, kth_largest(room.values, count, filters.top_k))
+        top = find_max(along(scratch.values, count, -inf))
+        floor = splat(x, kth_largest(scratch.values, count, filters.top_k))
     else:
         top, floor = find_max(x), splat(x, -inf)
     for j in range(len(x)):
         prefetch_following(x, j)
-        w[j] = where(x[j] < floor, 0.0, exp(shift(x[j], top, coldness)))
+        w[j] = where(x[j] < floor, 0.0, exp(shift(x[j], top, inverse_temperature)))
     total = weigh_chunks(weights, n_entries, 0.0, masses)
     if not first_lane(excess_over_top(top, splat(x, total), splat(x, 0.0))) >= 0:
         return UNDEFINED
@@ -201,7 +220,7 @@ def sample(
     share: int,
     n_shares: int,
     logits: Logits,
-    coldness: float,
+    inverse_temperature: float,
     memory: NDArray,
     places: NDArray,
     filters: Filters,
@@ -209,10 +228,12 @@ def sample(
     indices: NDArray,
 ) -> None:
     start, stop = share_of(logits.n_rows, share, n_shares)
-    room = Entries(aligned(coldness, memory[share]), pointer(places[share]))
+    scratch = Entries(aligned(inverse_temperature, memory[share]), pointer(places[share]))
     for first in range(start, stop, logits.block_rows):
         count = min(logits.block_rows, stop - first)
-        rows, step = read_rows(logits, first, count, room.values)
+        rows, step = read_rows(logits, first, count, scratch.values)
         for i in range(first, first + count):
             row = rows + (i - first) * step
-            indices[i] = row_sample(row, logits.n_entries, coldness, filters, seeds[i], room)
+            indices[i] = row_sample(
+                row, logits.n_entries, inverse_temperature, filters, seeds[i], scratch
+            )

@@ -62,7 +62,7 @@ TOP, PEAK, REST, PEAK_EXCESS, REST_EXCESS, OWN_TOP, STATE_SIZE = range(
 class Call(NamedTuple):
     table: NDArray
     panels: Panels
-    coldness: float
+    inverse_temperature: float
     nothing: float
     weighted: bool  # SECOND holds weights
     scratch: Pointer
@@ -70,7 +70,7 @@ class Call(NamedTuple):
 
 
 @routine
-def hide(block: Rows, mask: Rows, height: int, width: int, fill: float, out: Rows) -> Rows:
+def apply_mask(block: Rows, mask: Rows, height: int, width: int, fill: float, out: Rows) -> Rows:
     for i in range(height):
         x, shown = along(block[0] + i * block[1], width, 0), along(mask[0] + i * mask[1], width, 0)
         result = along(out[0] + i * out[1], width, 0)
@@ -94,13 +94,13 @@ def read_chunk(call: Call, panel: int, chunk: int) -> tuple[Rows, Rows, Rows]:
     x = second = mask = read(call, X, panel, chunk)
     if table[MASK, ADDRESS]:
         mask = read(call, MASK, panel, chunk)
-        x = hide(x, mask, height, width, nothing, buffer(panels, scratch, X))
+        x = apply_mask(x, mask, height, width, nothing, buffer(panels, scratch, X))
     if table[SECOND, ADDRESS]:
         second = read(call, SECOND, panel, chunk)
         if table[MASK, ADDRESS]:
-            second = hide(second, mask, height, width, 0.0, buffer(panels, scratch, SECOND))
+            second = apply_mask(second, mask, height, width, 0.0, buffer(panels, scratch, SECOND))
         if weighted:  # an entry of zero weight must not set the shift
-            x = hide(x, second, height, width, nothing, buffer(panels, scratch, X))
+            x = apply_mask(x, second, height, width, nothing, buffer(panels, scratch, X))
     return x, second, mask
 
 
@@ -145,18 +145,18 @@ def find_tops(call: Call, panel: int, chunk: int, xs: Rows) -> None:
 
 @inline
 def add_sums(call: Call, panel: int, chunk: int, blocks: tuple, sums: Callable) -> None:
-    _, panels, coldness, _, _, _, state = call
+    _, panels, inverse_temperature, _, _, _, state = call
     height, width = block_shape(panels, panel, chunk)
     for number in range(count_strips(panels, height, width, lanes(state))):
         top = load_for_strip(state + TOP, panels.along, number)
-        peak, rest = sums(strips_of(call, blocks, height, width, number), top, coldness)
+        peak, rest = sums(strips_of(call, blocks, height, width, number), top, inverse_temperature)
         accumulate(state + PEAK, peak, panels.along, number)
         accumulate(state + REST, rest, panels.along, number)
 
 
 @inline
 def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: float) -> None:
-    table, panels, coldness, _, _, scratch, state = call
+    table, panels, inverse_temperature, _, _, scratch, state = call
     height, width = block_shape(panels, panel, chunk)
     xs, seconds, masks = read_chunk(call, panel, chunk)
     target = block_of(table, panels, OUT, panel, chunk)
@@ -164,9 +164,9 @@ def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: flo
     outs = direct_rows(target, state) if direct else buffer(panels, scratch, OUT)
     for number in range(count_strips(panels, height, width, lanes(state))):
         strips = strips_of(call, (xs, seconds, outs), height, width, number)
-        store(strips, recall(state, panels.along, number), coldness)
+        store(strips, recall(state, panels.along, number), inverse_temperature)
     if table[MASK, ADDRESS]:
-        hide(outs, masks, height, width, masked, outs)
+        apply_mask(outs, masks, height, width, masked, outs)
     if not direct:
         write_block(target, height, width, outs)
 
@@ -174,16 +174,18 @@ def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: flo
 @inline
 def scale_chunk(call: Call, panel: int, chunk: int, own_tops: Pointer) -> None:
     """Finish a softmax whose exponentials were kept, shifted by their own part's maxima."""
-    table, panels, coldness, _, _, _, state = call
+    table, panels, inverse_temperature, _, _, _, state = call
     height, width = block_shape(panels, panel, chunk)
     outs = read(call, OUT, panel, chunk)
     for number in range(count_strips(panels, height, width, lanes(state))):
         top, peak, rest = recall(state, panels.along, number)
-        weight = exp(shift(load_for_strip(own_tops, panels.along, number), top, coldness))
+        weight = exp(
+            shift(load_for_strip(own_tops, panels.along, number), top, inverse_temperature)
+        )
         out = strip_of(panels, outs, height, width, number, 0.0)
         scale(out, weight / (1.0 + excess_over_top(top, peak, rest)))
     if table[MASK, ADDRESS]:
-        hide(outs, read(call, MASK, panel, chunk), height, width, 0.0, outs)
+        apply_mask(outs, read(call, MASK, panel, chunk), height, width, 0.0, outs)
 
 
 @routine
@@ -246,7 +248,7 @@ def _stream(how: passes.Passes) -> Threaded:
         n_parts: int,
         measures: bool,
         finishes: bool,
-        coldness: float,
+        inverse_temperature: float,
         memory: NDArray,
     ) -> None:
         """Take a share of the panels' parts. `cuts` are the fields of `Panels`.
@@ -256,7 +258,7 @@ def _stream(how: passes.Passes) -> Threaded:
         bind(table, arrays)
         panels, scratch = Panels(*cuts), aligned(memory, memory[share])
         state = stack(scratch, STATE_SIZE)
-        call = Call(table, panels, coldness, nothing, weighted, scratch, state)
+        call = Call(table, panels, inverse_temperature, nothing, weighted, scratch, state)
         start, stop = share_of(panels.n_panels * n_parts, share, n_shares)
         for piece in range(start, stop):
             panel, part = divmod(piece, n_parts)

@@ -1,0 +1,1 @@
+"""Inference for unpenalised fits: summaries, covariances and marginal effects."""

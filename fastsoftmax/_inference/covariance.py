@@ -1,0 +1,192 @@
+"""The covariance of an unpenalised fit's contrasts, from its information matrix and its scores.
+
+A timestamp, or two nearly equal columns, would lose twice their digits in a matrix of products.
+So the products are those of whitened features, `[x - centre, 1] @ inverse(R)`, where `R` comes
+from a QR factorisation. Matrices over the parameters are ordered by class, then by feature.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input import checks as check
+from .._input.dense import Dense
+from .._input.dtypes import FLOAT64
+from .._input.samples import AnySamples, Samples, add, over_blocks
+from .._linear import hessians, sums
+from .._linear.columns import typical_row
+from .._linear.engine import Linear
+from .._training.observations import add_each, chunks, log_likelihood
+
+_DEPENDENT = 1e-13  # a singular value of unit columns that their rounding errors could explain
+_FLAT = 1e-12  # likewise an eigenvalue of the information, scaled to a unit diagonal
+_INVOLVED = 1e-4  # a part in a dependency that surely gets a column named
+_CLUSTER_SCORES = 1 << 24  # numbers held at once; more clusters take more passes
+
+
+def _with_ones(X: NDArray, centre: NDArray) -> NDArray:
+    return np.column_stack([X - centre, np.ones(len(X))])
+
+
+def _outer_rows(a: NDArray, b: NDArray) -> NDArray:
+    return (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
+
+
+class Basis(NamedTuple):
+    """Whitened features are `[x - centre, 1] @ whitener`."""
+
+    centre: NDArray
+    whitener: NDArray  # (d + 1, size), where size counts the intercept only if one was fitted
+    has_constant: bool  # as the intercept, or as a combination of the columns
+
+    def of(self, X: NDArray) -> NDArray:
+        return _with_ones(X, self.centre) @ self.whitener
+
+    def unwhitened(self, vectors: NDArray) -> NDArray:
+        """Columns of parameters for whitened features, as those for the features as given."""
+        size, back = self.whitener.shape[1], self.whitener.copy()
+        back[-1] -= self.centre @ back[:-1]
+        return (back[:size] @ vectors.reshape(-1, size, vectors.shape[1])).reshape(vectors.shape)
+
+
+def _merge_triangles(*parts: NDArray) -> NDArray:
+    return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
+
+
+@over_blocks(_merge_triangles)
+def _triangle(block: Samples, model: Linear, centre: NDArray) -> NDArray:
+    """Rows are weighted by their curvature, so that one far-out row cannot flatten the others."""
+    size = len(centre) + 1
+    triangle = np.zeros((size, size))
+    # At least `size` rows at a time, or refactorising the triangle would be most of the work.
+    for chunk in chunks(block, model, min(size + block.n_classes, check.CHUNK_ELEMENTS // size)):
+        curvature = np.abs(np.einsum("ik,ik->i", np.exp(chunk.log_p), np.expm1(chunk.log_p)))
+        rows = np.sqrt(chunk.masses * curvature)[:, None] * _with_ones(chunk.X, centre)
+        triangle = _merge_triangles(triangle, rows)
+    return triangle
+
+
+def find_basis(samples: AnySamples, model: Linear, names: list[str]) -> Basis:
+    """`names` are those of the columns, and last of the intercept if one was fitted."""
+    n_features, size = samples.shape[1], len(names)
+    centre = np.zeros(n_features)
+    if size > n_features:
+        centre = typical_row(samples)
+    triangle = _triangle(samples, model, centre)
+    # The columns' rounding errors go with their sizes as they were given, and so does the test.
+    given = triangle + np.outer(triangle[:, -1], np.r_[centre, 0])
+    norms = np.hypot.reduce(given, axis=0)
+    given /= np.where(norms > 0, norms, 1)
+    _, values, directions = np.linalg.svd(given[:size, :size])
+    if (null := values <= _DEPENDENT).any():
+        noise = min(_INVOLVED, _DEPENDENT / values[~null].min(initial=1))
+        involved = np.array(names)[np.abs(directions[null]).max(axis=0) > noise].tolist()
+        raise ValueError(
+            f"the design is singular: the columns {check.brief(involved)} are linearly "
+            "dependent, or separate the classes. Drop one of them and fit again"
+        )
+    whitener = np.zeros((n_features + 1, size))
+    whitener[:size] = np.linalg.inv(triangle[:size, :size])
+    has_constant = size > n_features or np.linalg.svd(given, compute_uv=False)[-1] <= _DEPENDENT
+    return Basis(centre, whitener, bool(has_constant))
+
+
+@over_blocks(add_each)
+def likelihood(
+    block: Samples, model: Linear, basis: Basis, others: NDArray
+) -> tuple[float, NDArray, NDArray]:
+    """Its logarithm, and that one's gradient and negated Hessian in the whitened basis.
+
+    `others` marks the classes that are not the reference.
+    """
+    size, n_classes = basis.whitener.shape[1], block.n_classes
+    value, gradient = 0.0, np.zeros((n_classes, size))
+    hessian = np.zeros((size + 1, n_classes, size + 1, n_classes))
+    nothing = Linear(np.zeros((n_classes, size)), np.zeros(n_classes), FLOAT64)
+    # As many rows as parameters at least, which pay for the Hessian that each chunk allocates.
+    row_size = min(size + n_classes, check.CHUNK_ELEMENTS // (size * n_classes))
+    for chunk in chunks(block, model, row_size):
+        Z = basis.of(chunk.X)
+        value += log_likelihood(chunk.targets, chunk.log_p)
+        gradient += chunk.residuals().T @ Z
+        # The offset supplies the logits, so the kernels need no coefficients in this basis.
+        whitened = Samples(Dense(Z).with_offset(chunk.log_p), chunk.targets, None, n_classes)
+        hessian += hessians.hessian(whitened, nothing, 1.0)
+    information = hessian[:size, others, :size][..., others].transpose(1, 0, 3, 2)
+    return value, gradient[others].ravel(), information.reshape(others.sum() * size, -1)
+
+
+def _spectrum(matrix: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """With the scales that gave it a unit diagonal, which keeps a rare class's digits."""
+    scales = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))[:, None]
+    return *np.linalg.eigh(matrix / scales / scales.T), scales
+
+
+def root(matrix: NDArray) -> NDArray:
+    """An `F` whose `F @ F.T` is this semi-definite matrix."""
+    values, vectors, scales = _spectrum(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0)) * scales
+
+
+def inverse_root(information: NDArray) -> tuple[NDArray, bool]:
+    """The same for the inverse, and whether some direction has no curvature to speak of."""
+    values, vectors, scales = _spectrum(information)
+    lengths = 1 / np.sqrt(np.maximum(values, np.finfo(float).eps))
+    return vectors * lengths / scales, bool(values[0] <= _FLAT)
+
+
+def meat(
+    samples: AnySamples, model: Linear, basis: Basis, others: NDArray, is_clustered: bool
+) -> tuple[NDArray, str]:
+    """The middle of the sandwich, with Stata's small-sample factor, and what to call the errors."""
+    if not is_clustered:
+        if (n := sums.class_totals(samples).sum()) <= 1 + _DEPENDENT:
+            raise ValueError(
+                f"robust errors need more than one sample, but the weights add up to {n:g}: "
+                "they count as frequencies"
+            )
+        return _score_products(samples, model, basis, others) * (n / (n - 1)), "robust"
+    clusters, n_params = _weighty_clusters(samples), others.sum() * basis.whitener.shape[1]
+    if (count := len(clusters)) < 2:
+        raise ValueError("cluster has only one group with any weight, but at least 2 are needed")
+    total, step = np.zeros((n_params, n_params)), max(1, _CLUSTER_SCORES // n_params)
+    for first in range(0, count, step):
+        scores = _cluster_scores(samples, model, basis, others, clusters[first : first + step])
+        total += scores.T @ scores
+    return total * (count / (count - 1)), f"robust, for {count} clusters"
+
+
+@over_blocks(add)
+def _score_products(block: Samples, model: Linear, basis: Basis, others: NDArray) -> NDArray:
+    """The sum of each observation's score times itself. A weight or count of 2 is two of them."""
+    n_params = others.sum() * basis.whitener.shape[1]
+    total, per_row = np.zeros((n_params, n_params)), block.n_classes if block.y.ndim == 2 else 1
+    for chunk in chunks(block, model, n_params * per_row + block.n_classes):
+        i, k = np.nonzero(chunk.targets)
+        residuals = (k[:, None] == np.arange(block.n_classes)) - np.exp(chunk.log_p[i])
+        residuals *= np.sqrt(chunk.targets[i, k])[:, None]
+        scores = _outer_rows(residuals[:, others], basis.of(chunk.X)[i])
+        total += scores.T @ scores
+    return total
+
+
+@over_blocks(add)
+def _cluster_scores(
+    block: Samples, model: Linear, basis: Basis, others: NDArray, wanted: NDArray
+) -> NDArray:
+    assert block.groups is not None
+    total = np.zeros((len(wanted), others.sum() * basis.whitener.shape[1]))
+    places, weights = np.searchsorted(wanted, block.groups), np.isin(block.groups, wanted) * 1.0
+    block = replace(block, weights=weights if block.weights is None else weights * block.weights)
+    for chunk in chunks(block, model, total.shape[1] + block.n_classes):
+        scores = _outer_rows(chunk.residuals()[:, others], basis.of(chunk.X))
+        np.add.at(total, places[chunk.rows], scores)
+    return total
+
+
+@over_blocks(lambda *parts: np.unique(np.concatenate(parts)))
+def _weighty_clusters(block: Samples) -> NDArray:
+    assert block.groups is not None
+    return np.unique(block.groups[block.masses(slice(None)) > 0])

@@ -1,0 +1,1 @@
+"""Reading what callers pass: the checks, frames, labels, and samples in any storage."""

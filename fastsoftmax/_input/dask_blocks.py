@@ -1,0 +1,142 @@
+"""Dask collections as blocks of whole rows, and computing over such blocks."""
+
+import asyncio
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+
+from .._runtime.threads import single_threaded
+from . import checks as check
+from .sparse_checks import check_convertible, csr_structure
+
+Result = TypeVar("Result")
+REDUCTION_WIDTH = 8  # results that one task adds up, and the most that reach the driver
+
+
+def _serially(function: Callable[..., Result], *args: Any) -> Result:
+    with single_threaded():
+        return function(*args)
+
+
+def task(function: Callable[..., Any], *bound: Any) -> Callable[..., Delayed]:
+    """`function` as a lazy call, with leading arguments that Dask need not look into."""
+    name = dask.utils.funcname(function)
+    return dask.delayed(functools.partial(_serially, function, *bound), name=name, pure=False)
+
+
+def constant(value: Any) -> Delayed:
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def compute(parts: Sequence[Delayed]) -> tuple[Any, ...]:
+    # Fusing would hide persisted blocks inside new tasks, and there is nothing else to optimise.
+    return tuple(dask.compute(*parts, optimize_graph=False, traverse=False))
+
+
+def persist(parts: Sequence[Delayed]) -> list[Delayed]:
+    return list(dask.persist(*parts, optimize_graph=False, traverse=False))
+
+
+def tree_reduce(parts: Sequence[Delayed], combine: Callable[..., Result]) -> Result:
+    """Combine neighbours, level by level, so that the order never depends on the scheduling."""
+    lazy, width = task(combine), REDUCTION_WIDTH
+    while len(parts) > width:
+        parts = [lazy(*parts[i : i + width]) for i in range(0, len(parts), width)]
+    return combine(*compute(parts))
+
+
+def current_client() -> Any:
+    """The `distributed` client that computes, or None for a local scheduler."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+def map_reduce(
+    function: Callable[[Any], Any], blocks: Sequence[Delayed], combine: Callable[..., Result]
+) -> Result:
+    """`tree_reduce` over `function` of each block, for a pass that is one of many."""
+    client = current_client()
+    if client and len(blocks) <= REDUCTION_WIDTH:
+        keys = [block.key for block in blocks]
+        results = _ask_workers(client, function, keys)
+        if len(results) == len(keys):
+            return combine(*(results[key] for key in keys))
+    return tree_reduce(list(map(task(function), blocks)), combine)
+
+
+def _ask_workers(client: Any, function: Callable[[Any], Any], keys: list[Any]) -> dict[Any, Any]:
+    """The results for those keys that workers hold, in one round trip.
+
+    A task's messages wait in four batched queues, which costs a small cluster as much as the pass
+    itself. Whatever goes wrong here is left for tasks to recompute, or to report.
+    """
+    holders = client.sync(client.scheduler.who_has, keys=keys)
+    if not all(holders.get(key) for key in keys):
+        return {}
+    owners = {key: min(holders[key]) for key in keys}
+    answers = client.run(
+        _answer, function, owners, workers=sorted(set(owners.values())), on_error="ignore"
+    )
+    return {key: result for answer in answers.values() for key, result in answer}
+
+
+async def _answer(
+    function: Callable[[Any], Any], owners: dict[Any, str], dask_worker: Any
+) -> list[tuple[Any, Any]]:
+    # Not the worker's own threads: the fit itself may be a task that occupies them.
+    threads = asyncio.Semaphore(dask_worker.state.nthreads)
+
+    async def on_block(key: Any) -> tuple[Any, Any]:
+        async with threads:
+            return key, await asyncio.to_thread(_serially, function, dask_worker.data[key])
+
+    own = [key for key, owner in owners.items() if owner == dask_worker.address]
+    results = await asyncio.gather(*map(on_block, own), return_exceptions=True)
+    return [result for result in results if not isinstance(result, BaseException)]
+
+
+def _side_by_side(name: str, *parts: Any) -> Any:
+    if not check.is_sparse(parts[0]):
+        return np.hstack([check.as_array(part, name) for part in parts])
+    import scipy.sparse
+
+    for part in parts:
+        check_convertible(part)
+        csr_structure(part.tocsr())
+    return scipy.sparse.hstack(parts, format="csr")
+
+
+def row_blocks(collection: Any, name: str, is_alone: bool) -> tuple[list[Delayed], list[float]]:
+    """Blocks of whole rows, and their lengths, which are NaN where Dask does not know them.
+
+    Dask's optimiser rewrites each collection for its own needs, so that two which shared a
+    shuffle, or a random step, get one each. Only a collection that `is_alone` can afford that.
+    """
+    if not isinstance(collection, da.Array):
+        if not hasattr(collection, "to_dask_array") or not collection.ndim:
+            raise TypeError(
+                f"{name} must be a Dask array, frame or series, not {type(collection).__name__}"
+            )
+        blocks = list(collection.to_delayed(optimize_graph=is_alone))
+        return blocks, [math.nan] * len(blocks)
+    if collection.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} must have one or two dimensions, but has shape {collection.shape}"
+        )
+    grid = collection.to_delayed(optimize_graph=is_alone).reshape(collection.numblocks[0], -1)
+    blocks = [row[0] if len(row) == 1 else task(_side_by_side, name)(*row) for row in grid]
+    return blocks, list(collection.chunks[0])
+
+
+def disk_shuffles(blocks: Sequence[Delayed]) -> set[str]:
+    """The shuffles behind these blocks that order rows by chance. The other methods never do."""
+    keys = blocks[0].__dask_graph__() if blocks else ()
+    names = {key[0] for key in keys if isinstance(key, tuple)}
+    return {name for name in names if str(name).startswith("diskshuffle-")}

@@ -1,1 +1,0 @@
-"""The fused loops over samples: logits, residuals and gradient in one pass."""

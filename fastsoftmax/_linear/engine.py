@@ -1,0 +1,293 @@
+"""Running a plan of the linear layer on one block of rows, in any storage."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input.dense import Dense, as_rows, row_index
+from .._input.design import Design, RowIndex
+from .._input.sparse import Sparse
+from .._kernels.formulas.options import PLAIN, Options
+from .._kernels.linear import call as at
+from .._kernels.linear import nest
+from .._kernels.linear.formulas import Task
+from .._runtime.binding import compiled_for
+from .._runtime.threads import WORK_PER_THREAD
+from .._simd.convert import KINDS
+from .job import Job, Wanted
+from .plan import MOST_PLANS, Launch, Plan, plan
+
+SEARCHED_ROWS = 1 << 16  # at a time, for the rows that count
+GATHERED_BYTES = 4 << 20  # of the rows that count, for threads that own rows: they stay in cache
+SMALL_WORK = 2 * WORK_PER_THREAD  # too little for a second thread
+
+
+class Linear(NamedTuple):
+    """The logits `coef @ (x - centre) + intercept + offset`, and the dtype to compute them in."""
+
+    coef: NDArray  # (K, d), in any layout
+    intercept: NDArray | None
+    dtype: np.dtype
+    centre: NDArray | None = None
+
+
+class Operands(NamedTuple):
+    """The arrays that the steps read and write, in the order in which `call` lists them."""
+
+    X: Any = None
+    coef: Any = None
+    intercept: Any = None
+    results: Any = None
+    labels: Any = None
+    targets: Any = None
+    weights: Any = None
+    class_weight: Any = None
+    grad_coef: Any = None  # contiguous along a class for dense rows, and along a feature for CSR
+    grad_intercept: Any = None
+    grad_X: Any = None
+    offset: Any = None
+    centre: Any = None
+    second_coef: Any = None
+    second_intercept: Any = None
+    indices: Any = None
+    indptr: Any = None
+
+
+NO_ARRAYS, NO_NUMBERS = (0,) * at.N_OPERANDS, (0.0,) * at.N_NUMBERS
+BY_ROW = "results", "labels", "targets", "weights", "offset"
+
+
+class Request(NamedTuple):
+    """What to do with the operands."""
+
+    task: Task
+    scale: float = 1.0  # of every weight
+    l2: float = 0.0  # on the second layer if there is one, else on the first
+    options: Options = PLAIN
+    skip_below: float = 0.0
+    squares: bool = False  # the gradient of `coef` takes `X**2`
+    screens: bool = False  # `X` is yet to be checked for NaN
+    avoids_unused_rows: bool = False  # dense rows that have no weight are not to be read
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self.scale, self.l2, self.skip_below, *self.options
+
+
+class Outcome(NamedTuple):
+    loss: float
+    bad_row: int | None  # the first that is not finite, if the rows were screened
+    is_finite: bool  # whether the logits were, as far as the steps looked
+    call: "Call | None"  # which can be repeated, if the rows were all one piece
+
+
+class Call:
+    """A plan, with the strides of operands of certain forms. It serves any arrays like them."""
+
+    def __init__(self, plan: Plan, n_rows: int, forms: tuple) -> None:
+        self.plan, words = plan, plan.words.copy()
+        words[at.N_ROWS] = n_rows
+        for line, form in zip(itertools.count(0, at.LINE), forms):
+            if form:  # a vector is a single row
+                words[line : line + 4] = 1, KINDS[form[0]], *(0, *form[1])[-2:]
+        self.words = np.array(words, np.intp)
+
+    def launch(
+        self,
+        launches: list[Launch],
+        arrays: tuple,
+        numbers: tuple,
+        memory: NDArray,
+        tallies: NDArray,
+    ) -> None:
+        """`arrays` holds the `id` of each operand."""
+        arguments = self.words, arrays, numbers, memory, tallies, self.plan.like
+        for program, n_shares in launches:
+            nest.run(n_shares, program, *arguments)
+            if self.plan.job.screens and len(launches) > 1 and tallies[:, at.BAD_ROW].any():
+                break
+
+    def repeater(self, arrays: tuple, numbers: tuple) -> Callable[[tuple, tuple], Sequence[float]]:
+        """What runs one piece for so many `arrays` and `numbers`, and gives the tallies."""
+        plan = self.plan
+        if plan.n_shares > 1:
+            return self._repeat_on_threads
+        bound = plan.whole[0].program, self.words, plan.size, plan.like
+        return functools.partial(compiled_for(nest.run_alone, *bound, arrays, numbers), *bound)
+
+    def _repeat_on_threads(self, arrays: tuple, numbers: tuple) -> list[float]:
+        plan = self.plan
+        memory, tallies = np.empty(plan.size, np.uint8), np.zeros((plan.n_shares, at.N_TALLIES))
+        arrays, numbers = (
+            (arrays + NO_ARRAYS)[: at.N_OPERANDS],
+            (numbers + NO_NUMBERS)[: at.N_NUMBERS],
+        )
+        self.launch(plan.whole, arrays, numbers, memory, tallies)
+        return _totals(tallies)
+
+
+_cached_call = functools.lru_cache(MOST_PLANS)(Call)
+
+
+def call_for(plan: Plan, n_rows: int, operands: Operands) -> Call:
+    forms = [None if array is None else (array.dtype, array.strides) for array in operands]
+    return _cached_call(plan, n_rows, tuple(forms))
+
+
+def is_direct(array: NDArray, dtype: np.dtype) -> bool:
+    """Whether vectors can be loaded straight from its rows."""
+    *outer, inner = array.strides
+    return array.dtype == dtype and inner == dtype.itemsize and not any(s % inner for s in outer)
+
+
+def with_layer(X: Design, model: Linear, operands: Operands) -> tuple[Design, Operands]:
+    """Add `X` and the model to the operands. Centring a CSR matrix makes another."""
+    centre = model.centre
+    if isinstance(X, Sparse):
+        X = X if centre is None else X.about(centre)
+        own: dict[str, Any] = {"X": X.data, "indices": X.indices, "indptr": X.indptr}
+    else:
+        assert isinstance(X, Dense)
+        own = {
+            "X": X.array,
+            "centre": None if centre is None else np.ascontiguousarray(centre, model.dtype),
+        }
+    return X, operands._replace(coef=model.coef, intercept=model.intercept, offset=X.offset, **own)
+
+
+def job_for(X: Design, dtype: np.dtype, operands: Operands, request: Request) -> Job:
+    coefs = [c for c in (operands.coef, operands.second_coef) if c is not None]
+    options, is_dense = request.options, not X.is_sparse
+    n_entries = X.n_entries if isinstance(X, Sparse) else None
+    if is_dense:
+        is_in_place = (
+            is_direct(operands.X, dtype) and operands.centre is None and not request.squares
+        )
+        converts = not all(is_direct(coef, dtype) for coef in coefs)
+    else:
+        is_in_place, converts = (
+            True,
+            not all(c.dtype == dtype and c.flags.f_contiguous for c in coefs),
+        )
+    gradients = operands.grad_coef, operands.grad_intercept, operands.grad_X
+    job = Job(
+        request.task,
+        dtype,
+        *X.shape,
+        len(operands.coef),
+        n_entries,
+        Wanted(*(out is not None for out in gradients)),
+        stages_X=not is_in_place,
+        converts_coef=converts,
+        has_second_layer=len(coefs) > 1,
+        needs_strips=bool(options.smoothing or options.softcap or options.z_loss)
+        or operands.targets is not None
+        or X.offset is not None,
+        penalises=bool(request.l2),
+        squares=request.squares,
+        screens=request.screens,
+        blanks_unused_rows=False,
+        skips=bool(request.skip_below) and is_dense,
+        gathered_bytes=0,
+    )
+    has_unused = operands.weights is not None or not math.isnan(options.ignore_index)
+    avoids = is_dense and request.avoids_unused_rows and has_unused
+    is_ragged = is_dense and max(operands.X.ndim, np.ndim(operands.grad_X)) > 2
+    if is_ragged or (avoids and job.work >= SMALL_WORK):
+        by_class = [a.itemsize for a in (operands.targets, X.offset) if a is not None]
+        row_bytes = X.shape[1] * (X.dtype.itemsize + dtype.itemsize * job.wanted.X)
+        return job._replace(gathered_bytes=row_bytes + sum(by_class) * job.n_classes + 64)
+    return job._replace(stages_X=True, blanks_unused_rows=True) if avoids else job
+
+
+def run(X: Design, model: Linear, operands: Operands, request: Request) -> Outcome:
+    """One pass over the rows. It fills those of the `operands` that are results."""
+    if operands.grad_X is not None:
+        operands = operands._replace(grad_X=as_rows(operands.grad_X))
+    X, operands = with_layer(X, model, operands)
+    chosen, numbers = plan(job_for(X, model.dtype, operands, request)), request.numbers
+    memory, tallies = X.workspace(chosen.size), np.zeros((chosen.n_shares, at.N_TALLIES))
+    if chosen.piece_rows >= X.shape[0] and not chosen.job.gathered_bytes:
+        call = call_for(chosen, X.shape[0], operands)
+        call.launch(chosen.whole, tuple(map(id, operands)), numbers, memory, tallies)
+    else:
+        call = None
+        _run_in_pieces(chosen, operands, request, memory, tallies)
+    X.release(memory)
+    totals = _totals(tallies)
+    bad_row = int(totals[at.BAD_ROW]) - 1 if totals[at.BAD_ROW] else None
+    return Outcome(totals[at.LOSS], bad_row, not totals[at.NOT_FINITE], call)
+
+
+def _totals(tallies: NDArray) -> list[float]:
+    """Each tally's sum over the shares, except that the bad row is the first."""
+    columns = tallies.T.tolist()
+    columns[at.BAD_ROW] = sorted(filter(None, columns[at.BAD_ROW]))[:1]
+    return list(map(sum, columns))
+
+
+def _run_in_pieces(
+    plan: Plan, operands: Operands, request: Request, memory: NDArray, tallies: NDArray
+) -> None:
+    def launch(launches: list[Launch], n_rows: int, piece: Operands) -> None:
+        arrays = tuple(map(id, piece))
+        call_for(plan, n_rows, piece).launch(launches, arrays, request.numbers, memory, tallies)
+
+    (before, each, after), model = plan.launches, operands._replace(X=None, grad_X=None)
+    launch(before, 0, model)
+    for rows in _pieces(plan, operands, request):
+        piece, is_listed = _piece_of(operands, rows), not isinstance(rows, slice)
+        numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        launch(each, len(numbers), piece)
+        if bad_row := _totals(tallies)[at.BAD_ROW]:
+            tallies[:, at.BAD_ROW] = numbers[int(bad_row) - 1] + 1
+            return
+        if piece.results is not None and is_listed:
+            operands.results[rows] = piece.results
+        if piece.grad_X is not None and (is_listed or operands.grad_X.ndim > 2):
+            operands.grad_X[row_index(operands.grad_X, rows)] = piece.grad_X
+    launch(after, 0, model)
+
+
+def _piece_of(operands: Operands, rows: RowIndex) -> Operands:
+    """Views of consecutive rows, or copies of listed ones."""
+    parts = {name: array[rows] for name in BY_ROW if (array := getattr(operands, name)) is not None}
+    if operands.indptr is not None:
+        assert isinstance(rows, slice)
+        return operands._replace(indptr=operands.indptr[rows.start : rows.stop + 1], **parts)
+    X, grad_X = operands.X[row_index(operands.X, rows)], operands.grad_X
+    if grad_X is not None:
+        is_view = isinstance(rows, slice) and grad_X.ndim == 2
+        parts["grad_X"] = grad_X[rows] if is_view else np.empty(X.shape, grad_X.dtype)
+    return operands._replace(X=X, **parts)
+
+
+def _pieces(plan: Plan, operands: Operands, request: Request) -> Iterator[RowIndex]:
+    """The rows that count, in even pieces. The results of the others are set to zero."""
+    job, ignored = plan.job, request.options.ignore_index
+    avoids = job.gathered_bytes and request.avoids_unused_rows
+    for start in range(0, job.n_rows, SEARCHED_ROWS):
+        span = slice(start, min(start + SEARCHED_ROWS, job.n_rows))
+        counts = np.ones(span.stop - start, bool)
+        if avoids and operands.weights is not None:
+            counts &= operands.weights[span] != 0
+        if avoids and not math.isnan(ignored):
+            counts &= operands.labels[span] != np.float64(ignored)
+        counted, most = start + counts.nonzero()[0], plan.piece_rows
+        for out in (operands.results, operands.grad_X) if len(counted) < len(counts) else ():
+            if out is not None:
+                unused = start + (~counts).nonzero()[0]
+                out[unused if out is operands.results else row_index(out, unused)] = 0
+        is_copied = len(counted) < len(counts) or max(operands.X.ndim, np.ndim(operands.grad_X)) > 2
+        if is_copied and plan.nest == at.OWNS_ROWS:
+            most = min(most, max(GATHERED_BYTES // job.gathered_bytes, 1))
+        n_pieces = -(-len(counted) // most)
+        ends = [len(counted) * piece // n_pieces for piece in range(1, n_pieces + 1)]
+        for first, stop in itertools.pairwise([0, *ends]):
+            low, high = int(counted[first]), int(counted[stop - 1]) + 1
+            yield slice(low, high) if high - low == stop - first else counted[first:stop]

@@ -1,0 +1,201 @@
+"""`loss_grad` and `linear_cross_entropy`: the loss of a linear layer, and its gradients."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .._input import checks as check
+from .._input.dense import Dense
+from .._input.loss import REDUCTIONS, loss_options, suits_float32
+from .._input.out import deliver, overlaps
+from .._kernels.formulas.options import Options
+from .._kernels.linear import call as at
+from .._kernels.linear.nest import weigh
+from .engine import Operands
+from .job import Wanted
+from .layer_problem import LayerProblem
+from .shortcuts import Shortcut, recall
+from .sums import accumulate
+
+LOSS_ALONE = Wanted()
+
+
+class LossGrad(NamedTuple):
+    loss: Any
+    grad_coef: NDArray | None
+    grad_intercept: NDArray | None
+
+
+def linear_cross_entropy(
+    X: Any,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    reduction: str = "mean",
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Compute `cross_entropy(X @ coef.T + intercept, y)` without ever holding all the logits.
+
+    Parameters
+    ----------
+    X : array of shape (..., d); or a frame, SciPy sparse matrix or Dask collection of shape (n, d)
+        Of any real dtype and layout.
+    y : array_like
+        Labels in `0..K-1`, of shape `X.shape[:-1]`; or non-negative targets of shape `(..., K)`.
+    coef : array_like of shape (K, d)
+    intercept : array_like of shape (K,), optional
+    sample_weight, class_weight, label_smoothing, ignore_index, softcap, z_loss
+        As in `cross_entropy`. Ignored rows of a dense `X` are never read.
+    reduction : {"mean", "sum", "none"}
+        "mean" divides by the total weight. If that is 0, the loss is NaN.
+    dtype : {None, np.float32, np.float64}
+        What to compute in. By default float32 if `coef` is bfloat16, or if it is float32 and `X`
+        is float32, 16-bit floats or 8-bit integers; else float64.
+
+    Returns
+    -------
+    float, or an array of shape `X.shape[:-1]` for "none"
+
+    Examples
+    --------
+    >>> linear_cross_entropy([[0.0], [5.0]], [0, 0], [[0.0], [1.0]], reduction="none").round(3)
+    array([0.693, 5.007])
+    """
+    options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
+    arrays = X, y, coef, intercept, sample_weight, class_weight, None
+    return _evaluate(arrays, options, 0.0, reduction, dtype, LOSS_ALONE, None, 0.0).loss
+
+
+def loss_grad(
+    X: Any,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    l2: float = 0.0,
+    reduction: str = "mean",
+    grad_X: NDArray | None = None,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    dtype: DTypeLike | None = None,
+    grad_coef: NDArray | bool | None = None,
+    skip_below: float = 0.0,
+) -> LossGrad:
+    """Compute `linear_cross_entropy` and its gradients, in one pass over `X`.
+
+    Parameters
+    ----------
+    X, y, coef, intercept, sample_weight, class_weight, label_smoothing, ignore_index, softcap, \
+z_loss, dtype
+        As in `linear_cross_entropy`. The gradients have the dtype that it computes in.
+    l2 : float
+        `l2 / 2 * sum(coef**2)` is added to the loss.
+    reduction : {"mean", "sum", "none"}
+        With "none" the loss is an array, the gradients are those of its sum, and `l2` must be 0.
+    grad_X : ndarray in the shape of `X`, optional
+        Receives the gradient with respect to a dense `X`. It may be `X` itself.
+    grad_coef : ndarray of shape (K, d) or False, optional
+        Receives that gradient, and must not overlap another argument. False leaves it out.
+    skip_below : float
+        The gradients may leave out entries of `p - target` that are smaller than this, which
+        saves most of their cost for a trained model with many classes. The loss stays exact.
+
+    Returns
+    -------
+    LossGrad
+        The named tuple `(loss, grad_coef, grad_intercept)`. The last is None without an intercept.
+
+    Examples
+    --------
+    >>> loss_grad([[2.0]], [1], coef=[[0.0], [0.0]]).grad_coef
+    array([[ 1.],
+           [-1.]])
+    """
+    options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
+    l2, skip_below = check.non_negative(l2, "l2"), check.fraction(skip_below, "skip_below")
+    arrays = X, y, coef, intercept, sample_weight, class_weight, grad_X
+    wanted = Wanted(grad_coef is not False, intercept is not None, grad_X is not None)
+    given = grad_coef if wanted.coef else None
+    return _evaluate(arrays, options, l2, reduction, dtype, wanted, given, skip_below)
+
+
+def _evaluate(
+    arrays: tuple,
+    options: Options,
+    l2: float,
+    reduction: str,
+    dtype: Any,
+    wanted: Wanted,
+    grad_coef: Any,
+    skip_below: float,
+) -> LossGrad:
+    check.check_choice(reduction, "reduction", REDUCTIONS)
+    if l2 and reduction == "none":
+        raise ValueError(
+            f"l2 is {l2}, but must be 0 with reduction='none': the penalty belongs to no row"
+        )
+    inputs, grad_X, key = arrays[:-1], arrays[-1], None
+    if grad_coef is None and not skip_below and (forms := _forms(arrays)):
+        key = forms, options, bool(l2), reduction, dtype and np.dtype(dtype), wanted
+        if (known := recall(key)) and (result := _repeat(known, arrays, options, l2, reduction)):
+            return result
+
+    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X)
+    for_X = None if grad_X is None else problem.place_for_grad_X(grad_X)
+    for_coef = None if grad_coef is None else problem.place_for_grad_coef(grad_coef, grad_X)
+    given = Operands(class_weight=problem.class_weight, grad_coef=for_coef, grad_X=for_X)
+    request, by_row = problem.request(wanted, skip_below), reduction == "none"
+    key = key if for_X is grad_X and problem.is_as_given(inputs) else None
+    sums = accumulate(problem.samples, problem.model, request, given, wanted, by_row, key)
+    if for_X is not None:
+        deliver(for_X, grad_X)
+    return LossGrad(
+        problem.reduced(sums.loss),
+        deliver(problem.rounded(sums.by_feature), grad_coef) if wanted.coef else None,
+        problem.rounded(sums.by_class) if wanted.intercept else None,
+    )
+
+
+def _forms(arrays: tuple) -> tuple | None:
+    """None unless they are all plain arrays, or absent."""
+    forms: list[tuple | None] = []
+    for array in arrays:
+        if array is not None and type(array) is not np.ndarray:
+            return None
+        forms.append(None if array is None else (array.dtype, array.shape, array.strides))
+    return tuple(forms)
+
+
+def _repeat(
+    known: Shortcut, arrays: tuple, options: Options, l2: float, reduction: str
+) -> LossGrad | None:
+    """None if some value is bad or extreme, or `grad_X` is not free: those are for the reader."""
+    X, y, coef, intercept, weights, class_weight, grad_X = arrays
+    job, (labels, targets) = known.job, (y, None) if y.ndim == 1 else (None, y)
+    losses = np.empty(job.n_rows, job.dtype) if reduction == "none" else None
+    grad_coef = np.empty(coef.shape, job.dtype) if job.wanted.coef else None
+    grad_intercept = np.empty(job.n_classes, job.dtype) if job.wanted.intercept else None
+    inputs = X, coef, intercept, losses, labels, targets, weights, class_weight
+    ids = tuple(map(id, Operands(*inputs, grad_coef, grad_intercept, grad_X)))
+
+    total, class_total = weigh(known.call.words, ids, options.ignore_index)
+    if not (total > 0 and suits_float32(options, total, class_total, max(l2, 1.0))):
+        return None
+    if grad_X is not None and (not grad_X.flags.writeable or overlaps(grad_X, (X,), arrays[1:-1])):
+        return None
+    tallies = known.run(ids, (1 / total if reduction == "mean" else 1.0, l2, 0.0, *options))
+    if tallies[at.BAD_ROW]:
+        Dense(X).refuse_row(int(tallies[at.BAD_ROW]) - 1)
+    return LossGrad(tallies[at.LOSS] if losses is None else losses, grad_coef, grad_intercept)

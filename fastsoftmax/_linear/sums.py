@@ -1,0 +1,172 @@
+"""What objectives and solvers ask of the samples, wherever they are stored."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input import checks as check
+from .._input.dense import Dense
+from .._input.design import Design
+from .._input.dtypes import FLOAT64
+from .._input.samples import AnySamples, Samples, add, over_blocks
+from .._input.sparse import Sparse
+from .._kernels.linear.formulas import Task
+from .engine import Linear, Operands, Request, run
+from .job import Wanted
+from .shortcuts import remember
+
+NOTHING, GRADIENTS = Operands(), Wanted(coef=True, intercept=True)
+
+
+@over_blocks(lambda *errors: next(filter(None, errors), None))
+def _non_finite(block: Samples) -> ValueError | None:
+    """Returned rather than raised, so that the earliest row's is reported."""
+    try:
+        block.X.check_finite()
+    except ValueError as error:
+        return error
+    return None
+
+
+def check_finite(samples: AnySamples) -> None:
+    if error := _non_finite(samples):
+        raise error
+
+
+@over_blocks(add)
+def class_totals(block: Samples) -> NDArray:
+    totals = np.zeros(block.n_classes)
+    for rows in check.row_chunks(len(block.y), 1):
+        y, weights = block.y[rows], None if block.weights is None else block.weights[rows]
+        if y.ndim == 1:
+            totals += np.bincount(y.astype(np.intp), weights, block.n_classes)
+        else:
+            weights = np.ones(len(y)) if weights is None else weights
+            totals += np.einsum("i,ik->k", weights, y, dtype=np.float64)
+    return totals
+
+
+@over_blocks(add)
+def offset_handicaps(block: Samples) -> NDArray:
+    """For each class, the weighted sum over its own rows of its offset, less the row's largest."""
+    totals = np.zeros(block.n_classes)
+    if block.X.offset is None:
+        return totals
+    for rows in check.row_chunks(len(block.y), block.n_classes):
+        y, offset = block.y[rows], block.X.offset[rows].astype(FLOAT64)
+        targets = y if y.ndim == 2 else y[:, None] == np.arange(block.n_classes)
+        targets = targets * (1 if block.weights is None else block.weights[rows, None])
+        best = offset.max(axis=1, keepdims=True)
+        behind = np.subtract(offset, best, out=np.zeros(offset.shape), where=targets > 0)
+        totals += np.einsum("ik,ik->k", targets, behind)
+    return totals
+
+
+def reweighted(samples: AnySamples, class_weight: NDArray, kept: NDArray) -> AnySamples:
+    """With class weights applied, and only the `kept` classes. The rest must weigh nothing."""
+    return samples.mapped(_reweighted, int(kept.sum()), class_weight, kept)
+
+
+def _reweighted(block: Samples, class_weight: NDArray, kept: NDArray) -> Samples:
+    X, y, n_kept = block.X, block.y, int(kept.sum())
+    if X.offset is not None and not kept.all():
+        X = X.with_offset(X.offset[:, kept])
+    if y.ndim == 2:
+        return Samples(X, (y * class_weight)[:, kept], block.weights, n_kept)
+    weights = class_weight[y] if block.weights is None else class_weight[y] * block.weights
+    labels = np.where(kept, np.cumsum(kept) - 1, 0).astype(y.dtype)
+    return Samples(X, labels[y], weights, n_kept)
+
+
+class Sums(NamedTuple):
+    loss: Any  # a number, or one for each row
+    by_feature: Any  # `residuals.T @ X`, or None if it is not wanted
+    by_class: Any  # `residuals.sum(axis=0)`, likewise
+
+
+def _add_sums(*parts: Sums) -> Sums:
+    losses, *gradients = zip(*parts, strict=True)
+    totals = (None if g[0] is None else add(g[0].astype(FLOAT64), *g[1:]) for g in gradients)
+    return Sums(np.concatenate(losses) if np.ndim(losses[0]) else add(*losses), *totals)
+
+
+@over_blocks(_add_sums)
+def accumulate(
+    block: Samples,
+    model: Linear,
+    request: Request,
+    given: Operands = NOTHING,
+    wanted: Wanted = GRADIENTS,
+    by_row: bool = False,
+    key: Hashable = None,
+) -> Sums:
+    """One pass of the engine. The block that holds the first row adds the penalty.
+
+    Gradients are written to the `given` operands, which is for samples in memory, or else to new
+    arrays. A `key` has the call remembered in `shortcuts`.
+    """
+    X, dtype, (n_classes, n_features) = block.X, model.dtype, model.coef.shape
+    if X.is_sparse:
+        dtype, wanted = FLOAT64, wanted._replace(coef=wanted.coef or bool(request.l2))
+    grad_coef = given.grad_coef
+    if grad_coef is None and wanted.coef:
+        grad_coef = np.empty((n_classes, n_features), dtype, "F" if X.is_sparse else "C")
+    operands = given._replace(
+        **{"labels" if block.y.ndim == 1 else "targets": block.y},
+        weights=block.weights,
+        results=np.empty(len(block.y), dtype) if by_row else None,
+        grad_coef=grad_coef,
+        grad_intercept=np.empty(n_classes, dtype if key else FLOAT64) if wanted.intercept else None,
+    )
+    if X.first_row:
+        request = request._replace(l2=0.0)
+    loss, bad_row, is_finite, call = run(X, model._replace(dtype=dtype), operands, request)
+    if key is not None:
+        remember(key, call)
+    if isinstance(X, Dense) and bad_row is not None:
+        X.refuse_row(bad_row)
+    if X.is_sparse and not is_finite:
+        X.check_finite()
+    return Sums(operands.results if by_row else loss, grad_coef, operands.grad_intercept)
+
+
+def predict(X: Design, task: Task, model: Linear, out: NDArray, key: Hashable = None) -> bool:
+    """Fill `out` with a result for each row. Returns whether all the logits were finite."""
+    if isinstance(X, Sparse):
+        model = model._replace(dtype=FLOAT64)
+        is_stored = model.coef.dtype == FLOAT64 and model.coef.flags.f_contiguous
+        if not is_stored and model.centre is None and X.n_entries < X.shape[1]:
+            X, columns = X.entry_by_entry()  # which costs less than converting all of `coef`
+            model = model._replace(coef=model.coef[:, columns])
+    outcome = run(X, model, Operands(results=out), Request(task))
+    if key is not None:
+        remember(key, outcome.call)
+    return outcome.is_finite
+
+
+def predicted(
+    block: Samples, task: Task, model: Linear, row_size: int
+) -> Iterator[tuple[slice, NDArray]]:
+    """Class-major results for one chunk of rows after another; 0 for rows without weight."""
+    for rows in check.row_chunks(len(block.y), row_size):
+        out = np.empty((block.n_classes, rows.stop - rows.start))
+        predict(block.X.slice(rows), task, model, out.T)
+        out[:, block.masses(rows) == 0] = 0
+        yield rows, out
+
+
+@over_blocks(lambda *parts: max(parts))
+def widest_move(block: Samples, model: Linear, step: Linear) -> float:
+    """The largest change that `step` makes in the log-odds of classes that have any probability."""
+    bare, widest = replace(block, X=block.X.with_offset(None)), 0.0
+    for (_, moves), (_, p) in zip(
+        predicted(bare, Task.SCORES, step, block.n_classes),
+        predicted(block, Task.PROBABILITIES, model, block.n_classes),
+        strict=True,
+    ):
+        high = moves.max(axis=0, where=p > 0, initial=-np.inf)
+        widest = (high - moves.min(axis=0, where=p > 0, initial=np.inf)).max(initial=widest)
+    return float(widest)

@@ -1,1 +1,0 @@
-"""Softmax regression: the objective, the fit, the model and its inference."""

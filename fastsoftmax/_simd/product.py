@@ -1,0 +1,287 @@
+"""The register tiles of matrix products, all from one template.
+
+A tile is `height x width` registers of sums. Each step of its loop loads `width` registers from
+the right operand and one for each row of the left, and adds all their products. Tiles differ only
+in how they load and store. Each holds a loop for several shapes, and runs the smallest that fits.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.ir import Value
+from numba.types import BaseTuple, Boolean, Integer, Number
+from numpy.typing import NDArray
+
+from .._runtime.numba_internals import cgutils
+from .lowering import Emitter, PointerType, lane_count, lowers
+from .pointer import Pointer
+from .target import CACHE_LINE, REGISTER_BYTES, REGISTERS
+from .tile import guarded_rows, interleavings
+
+Rows: TypeAlias = tuple[Pointer, int]  # contiguous rows: the first, and the elements between rows
+
+# The sums, one row of the right operand and one left entry fill the registers. Twelve or more sums
+# also hide the latency of a multiply-add on two ports.
+TILE_ROWS = 6
+TILE_COLUMNS = 4 if REGISTERS == 32 else 2
+TILE_BYTES = TILE_COLUMNS * REGISTER_BYTES  # of each row
+HEIGHTS = 2, 4, 5, TILE_ROWS  # any other height repeats its last row
+DOT_LINES = 2  # that each step of dot products prefetches
+GATHER_COLUMNS = 6  # registers
+
+intp = cgutils.intp_t
+Step = Callable[[Value], tuple[Iterator[Value], list[Value]]]
+
+
+def _window(rows: Rows, n_rows: int, n_columns: int, step: int = 1) -> NDArray:
+    """For the uncompiled primitives."""
+    first = rows[0].window(1)
+    strides = rows[1] * first.itemsize, step * first.itemsize
+    return np.lib.stride_tricks.as_strided(first, (n_rows, n_columns), strides)
+
+
+class _Tile:
+    """The template. The call's first argument says where the result goes, and in which dtype."""
+
+    def __init__(self, code: Emitter) -> None:
+        out = code.types[0]
+        dtype = (out if isinstance(out, PointerType) else out[0]).dtype
+        self.code, self.build, self.lanes = code, code.builder, lane_count(dtype, REGISTER_BYTES)
+        self.zero = ir.VectorType(code.llvm(dtype), self.lanes)(None)
+
+    def cases(self, size: Value, limits: list[int] | tuple[int, ...]) -> Iterator[int]:
+        """Yield each limit, with the builder in the code for sizes up to it."""
+        build, end = self.build, self.build.append_basic_block()
+        for limit in limits[:-1]:
+            with build.if_then(build.icmp_signed("<=", size, intp(limit))):
+                yield limit
+                build.branch(end)
+        yield limits[-1]
+        build.branch(end)
+        build.position_at_end(end)
+
+    def at(self, start: Value, offset: Value | int) -> Value:
+        return self.build.gep(start, [intp(offset) if isinstance(offset, int) else offset])
+
+    def rows(self, rows: list[Value], n_rows: Value, height: int) -> list[Value]:
+        """Those beyond `n_rows` repeat the last."""
+        starts, step = rows[:1], rows[1]
+        for i in range(1, height):
+            exists = self.build.icmp_signed("<", intp(i), n_rows)
+            starts.append(self.at(starts[-1], self.build.select(exists, step, intp(0))))
+        return starts
+
+    def load(self, start: Value, count: Value | None = None) -> Value:
+        if count is None:
+            return self.code.load(start, self.zero.type)
+        return self.code.load_first(start, count, self.zero)
+
+    def counts(self, n_columns: Value, span: int) -> list[Value | None]:
+        """For each register of a row, how many lanes it has, or None if surely all."""
+        whole, is_ragged = divmod(span, self.lanes)
+        tail = [self.build.sub(n_columns, intp(whole * self.lanes))] if is_ragged else []
+        return [*[None] * whole, *tail]
+
+    def load_row(self, start: Value, counts: list[Value | None]) -> list[Value]:
+        return [self.load(self.at(start, j * self.lanes), n) for j, n in enumerate(counts)]
+
+    def splat(self, start: Value) -> Value:
+        return self.code.splat(self.build.load(start, align=1), self.lanes)
+
+    def prefetch(self, start: Value, n_lines: int, cache_level: int) -> None:
+        for line in range(n_lines):
+            address = cgutils.pointer_add(self.build, start, line * CACHE_LINE)
+            self.code.prefetch(address, cache_level)
+
+    def add_products(self, sums: list[Value], left: Iterator[Value], right: list[Value]) -> list:
+        """Each left register is loaded just before it is used, or the sums would spill."""
+        totals = iter(sums)
+        return [self.code.math("fmuladd", a, b, next(totals)) for a in left for b in right]
+
+    def loop(self, sums: list[Value], n_steps: Value, operands: Step) -> list[Value]:
+        build = self.build
+        slots = [cgutils.alloca_once(build, total.type) for total in sums]
+        for total, slot in zip(sums, slots, strict=True):
+            build.store(total, slot)
+        with cgutils.for_range(build, n_steps) as step:
+            sums = self.add_products([build.load(slot) for slot in slots], *operands(step.index))
+            for total, slot in zip(sums, slots, strict=True):
+                build.store(total, slot)
+        return [build.load(slot) for slot in slots]
+
+    def stream(self, ahead: Value, step: Value, n_lines: int) -> None:
+        build, (address, pace, gap) = self.build, self.code.unpack(ahead)
+        address = build.add(address, build.mul(step, pace))
+        for _ in range(n_lines):
+            self.code.prefetch(self.code.to_pointer(address, cgutils.voidptr_t), cache_level=2)
+            address = build.add(address, gap)
+
+
+def broadcast_tile(
+    out: Rows, adds: bool, a: Rows, a_step: int, b: Rows, shape: tuple, ahead: tuple
+) -> None:
+    """`out (+)= a @ b`, for a `shape` (rows, columns, length) whose result fits one tile.
+
+    The entries of a row of `a` are `a_step` apart. No memory outside the operands is touched.
+    `ahead` is an address to prefetch, the bytes by which each step moves it on, and the bytes
+    between the lines that one step asks for.
+    """
+    n_rows, n_columns, length = shape
+    result = _window(out, n_rows, n_columns)
+    product = _window(a, n_rows, length, a_step) @ _window(b, length, n_columns)
+    result[:] = result + product if adds else product
+
+
+@lowers(broadcast_tile, BaseTuple, Boolean, BaseTuple, Integer, BaseTuple, BaseTuple, BaseTuple)
+def _broadcast_tile(code: Emitter, *args: Value) -> None:
+    tile, build, adds, a_step, ahead = _Tile(code), code.builder, args[1], args[3], args[6]
+    out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 4, 5))
+
+    def emit(height: int, span: int) -> None:
+        counts, left = tile.counts(n_columns, span), tile.rows(a, n_rows, height)
+        for row in tile.rows(out, n_rows, height):
+            tile.prefetch(row, -(-len(counts) * REGISTER_BYTES // CACHE_LINE), cache_level=2)
+
+        def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
+            tile.stream(ahead, step, -(-TILE_BYTES // (2 * CACHE_LINE)))
+            offset = build.mul(step, a_step)
+            right = tile.load_row(tile.at(b[0], build.mul(step, b[1])), counts)
+            return (tile.splat(tile.at(row, offset)) for row in left), right
+
+        sums = tile.loop([tile.zero] * (height * len(counts)), length, operands)
+        with build.if_else(adds) as branches:
+            for branch, is_adding in zip(branches, (True, False), strict=True):
+                with branch:
+                    for i, row in guarded_rows(code, out[0], out[1], n_rows, height):
+                        for j, count in enumerate(counts):
+                            store(
+                                tile.at(row, j * tile.lanes),
+                                sums[i * len(counts) + j],
+                                count,
+                                is_adding,
+                            )
+
+    def store(start: Value, total: Value, count: Value | None, is_adding: bool) -> None:
+        total = build.fadd(tile.load(start, count), total) if is_adding else total
+        if count is None:
+            code.store(start, total)
+        else:
+            code.store_first(start, count, total)
+
+    # A span short of the whole tile has its last register masked.
+    ragged = [width * tile.lanes for width in range(1, TILE_COLUMNS)]
+    whole = TILE_COLUMNS * tile.lanes
+    for height in tile.cases(n_rows, HEIGHTS):
+        for span in tile.cases(n_columns, [*ragged, whole - 1, whole]):
+            emit(height, span - (span in ragged))
+
+
+def dot_tile(out: Rows, adds: bool, a: Rows, b: Rows, shape: tuple, ahead: tuple) -> None:
+    """`out (+)= a @ b.T`, for up to `TILE_ROWS` rows of `a` and `TILE_COLUMNS` rows of `b`.
+
+    It needs no packing, but has to add up each sum's lanes. It writes all `TILE_COLUMNS` columns.
+    """
+    n_rows, n_columns, length = shape
+    result = _window(out, n_rows, n_columns)
+    product = (_window(a, n_rows, length)[:, None] * _window(b, n_columns, length)).sum(axis=2)
+    result[:] = result + product if adds else product
+
+
+@lowers(dot_tile, BaseTuple, Boolean, BaseTuple, BaseTuple, BaseTuple, BaseTuple)
+def _dot_tile(code: Emitter, *args: Value) -> None:
+    tile, build, adds, ahead = _Tile(code), code.builder, args[1], args[5]
+    out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 3, 4))
+    right, lanes = tile.rows(b, n_columns, TILE_COLUMNS), intp(tile.lanes)
+    n_steps = build.udiv(build.sub(length, intp(1)), lanes)  # all but the last, which is masked
+    n_steps = build.select(build.icmp_signed(">", length, intp(0)), n_steps, intp(0))
+    tail = build.sub(length, build.mul(n_steps, lanes))
+
+    def emit(height: int) -> None:
+        left = tile.rows(a, n_rows, height)
+
+        def operands(step: Value, count: Value | None = None) -> tuple[Iterator[Value], list]:
+            tile.stream(ahead, step, DOT_LINES)
+            offset = build.mul(step, lanes)
+            loads = [(tile.load(tile.at(p, offset), count) for p in ps) for ps in (left, right)]
+            return loads[0], list(loads[1])
+
+        sums = tile.loop([tile.zero] * (height * TILE_COLUMNS), n_steps, operands)
+        sums = tile.add_products(sums, *operands(n_steps, tail))
+        for i, row in guarded_rows(code, out[0], out[1], n_rows, height):
+            for j, total in enumerate(_lane_sums(code, sums[i * TILE_COLUMNS :][:TILE_COLUMNS])):
+                start = tile.at(row, j * total.type.count)
+                earlier = build.select(adds, code.load(start, total.type), total.type(None))
+                code.store(start, build.fadd(earlier, total))
+
+    for height in tile.cases(n_rows, HEIGHTS):
+        emit(height)
+
+
+def _lane_sums(code: Emitter, sums: list[Value]) -> Iterator[Value]:
+    """The sum of each register's lanes, side by side in as few vectors as will hold them."""
+
+    def add_shuffles(a: Value, b: Value, picks: tuple) -> Value:
+        return code.builder.fadd(code.shuffle(a, b, picks[0]), code.shuffle(a, b, picks[1]))
+
+    # Merge pairs until a register holds partial sum `lane % width` in each lane, then fold it.
+    width, distance = len(sums), 1
+    while len(sums) > 1 and distance < sums[0].type.count:
+        picks = interleavings(sums[0].type.count, distance)
+        sums = [add_shuffles(a, b, picks) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+        distance *= 2
+    for total in sums:
+        while (count := total.type.count) > width:
+            total = add_shuffles(total, total, (range(count // 2), range(count // 2, count)))
+        yield total
+
+
+def gather_tile(
+    out: Pointer, values: Pointer, places: Pointer, table: Pointer, shape: tuple, ahead: int
+) -> None:
+    """`out += sum_m values[m] * table[places[m]:]`, for a `shape` (columns, entries).
+
+    `out` is padded to whole registers, of which there are at most `GATHER_COLUMNS`. Each step
+    prefetches the row of the entry that is `ahead` of it, whose place must be readable.
+    """
+    n_columns, length = shape
+    for m in range(length):
+        out.window(n_columns)[:] += values[m] * (table + places[m]).window(n_columns)
+
+
+@lowers(gather_tile, *[PointerType] * 4, BaseTuple, Integer)
+def _gather_tile(code: Emitter, *args: Value) -> None:
+    tile, build, (out, values, places, table, shape, ahead) = _Tile(code), code.builder, args
+    n_columns, length = code.unpack(shape)
+
+    def emit(width: int) -> None:
+        counts = tile.counts(n_columns, width * tile.lanes - 1)
+
+        def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
+            now, soon = (build.load(tile.at(places, m)) for m in (step, build.add(step, ahead)))
+            n_lines = -(-width * REGISTER_BYTES // CACHE_LINE)
+            tile.prefetch(tile.at(table, soon), n_lines, cache_level=1)
+            left = iter([tile.splat(tile.at(values, step))])
+            return left, tile.load_row(tile.at(table, now), counts)
+
+        for j, total in enumerate(tile.loop(tile.load_row(out, [None] * width), length, operands)):
+            code.store(tile.at(out, j * tile.lanes), total)
+
+    for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
+        emit(span // tile.lanes)
+
+
+def add_registers(out: Pointer, factor: float, x: Pointer, length: int) -> None:
+    """`out += factor * x`, for a `length` of whole registers. Masked stores would stall."""
+    out.window(length)[:] += out.dtype.type(factor) * x.window(length)
+
+
+@lowers(add_registers, PointerType, Number, PointerType, Integer)
+def _add_registers(code: Emitter, out: Value, factor: Value, x: Value, length: Value) -> None:
+    tile, build = _Tile(code), code.builder
+    factor = code.context.cast(build, factor, code.types[1], code.types[0].dtype)
+    factors = code.splat(factor, tile.lanes)
+    with cgutils.for_range_slice(build, intp(0), length, intp(tile.lanes)) as (j, _):
+        terms = tile.load(tile.at(x, j)), tile.load(tile.at(out, j))
+        code.store(tile.at(out, j), code.math("fmuladd", factors, *terms))

@@ -1,0 +1,121 @@
+"""What L-BFGS knows of the Hessian: a preconditioner, rebuilt at times, and the latest steps."""
+
+import functools
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import orthant, preconditioner
+from .algebra import dot, plus, updater
+from .preconditioner import Inverse
+from .problem import Point, Problem
+
+# There are fewer pairs when the vectors are so long that they cost more than the data does.
+FEWEST_PAIRS, MOST_PAIRS, MEMORY_BYTES = 3, 20, 48 << 20
+FIRST_INTERVAL, LONGEST_INTERVAL = 3, 25  # iterations between chances to rebuild the preconditioner
+SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
+FULL_DAMPING_GAP = 900  # in units of one sample's loss
+WARM_GAP = 1e-4  # a guess at a warm start's relative gap, until the first steps give an estimate
+ORDINARY_REACH = 100  # sizes; damping for a cell beyond that would freeze its whole feature
+
+
+class Pair(NamedTuple):
+    """A step, and the change that it made in the gradient, both flat."""
+
+    step: NDArray
+    change: NDArray
+    curvature: float  # their inner product
+
+
+def apply_inverse(
+    pairs: list[Pair], precondition: Inverse, scale: float, vector: NDArray
+) -> NDArray:
+    """The two-loop recursion, with each update fused to the inner product that follows it."""
+    if not pairs:
+        return precondition(vector)
+    shape, update, weights = vector.shape, updater(vector.size), []
+    vector, work = vector.ravel(), np.empty(vector.size)
+    product = dot(vector, pairs[-1].step)
+    for pair, following in zip(pairs[::-1], [*pairs[-2::-1], pairs[0]], strict=True):
+        weights.append(product / pair.curvature)
+        product, vector = update(vector, -weights[-1], pair.change, work, following.step), work
+    work = precondition(work.reshape(shape)).ravel()
+    work *= scale
+    product = dot(work, pairs[0].change)
+    for pair, following in zip(pairs, [*pairs[1:], pairs[-1]], strict=True):
+        weight = weights.pop() - product / pair.curvature
+        product = update(work, weight, pair.step, work, following.change)
+    return work.reshape(shape)
+
+
+def with_pairs(precondition: Inverse, pairs: list[Pair], shape: tuple[int, ...]) -> Inverse:
+    """Improve an inverse by the pairs, once it is scaled to fit the latest."""
+    size = dot(pairs[-1].change, precondition(pairs[-1].change.reshape(shape))) if pairs else 0
+    scale = pairs[-1].curvature / size if size > 0 else 1
+    return functools.partial(apply_inverse, pairs, precondition, scale)
+
+
+class Curvature:
+    def __init__(self, problem: Problem, point: Point) -> None:
+        memory = MEMORY_BYTES // (2 * point.theta.nbytes)
+        self.pairs: deque[Pair] = deque(maxlen=min(max(memory, FEWEST_PAIRS), MOST_PAIRS))
+        self.problem = problem
+        is_warm = point.theta[:-1].any()
+        self._build(point, self.ridge_for(gap=point.value * (WARM_GAP if is_warm else 1)))
+        self.due = self._interval(0)
+
+    def ridge_for(self, gap: float) -> NDArray:
+        """The penalty's curvature, or more while the optimum is far.
+
+        A rare feature's few samples may all be saturated, so that it seems free to move without
+        limit. At full damping it has the curvature of one undecided sample at its largest value.
+        """
+        n_samples = self.problem.samples.shape[0]
+        damping = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_DAMPING_GAP))
+        reach = np.minimum(self.problem.columns.reach, ORDINARY_REACH * self.problem.sizes[:-1])
+        return np.maximum(self.problem.l2s[:-1], damping / n_samples * reach**2)
+
+    def _build(self, point: Point, ridge: NDArray) -> None:
+        vars(self).pop("preconditioner", None)  # so that two are never in memory at once
+        self.preconditioner = preconditioner.build(self.problem, point.theta, ridge)
+        self.ridge, self.value = ridge, point.value
+
+    def _interval(self, iteration: int) -> float:
+        usual = min(max(2 * iteration, FIRST_INTERVAL), LONGEST_INTERVAL)
+        return max(usual, self.preconditioner.cost / 4)
+
+    def refresh(
+        self, point: Point, iteration: int, gap: float, now: bool = False, afresh: bool = False
+    ) -> None:
+        """Rebuild if that is due, or `now`, and much has changed; or start `afresh` regardless."""
+        if afresh:
+            self.pairs.clear()
+        if now or iteration >= self.due:
+            ridge = self.ridge_for(gap)
+            moved = not now and self.value - point.value > SETTLED * point.value
+            if afresh or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
+                self._build(point, ridge)
+            self.due = iteration + self._interval(iteration)
+
+    def make_room(self) -> None:
+        """Drop the pair that the next will replace, before a line search adds its own copies."""
+        if len(self.pairs) == self.pairs.maxlen:
+            self.pairs.popleft()
+
+    def remember(self, before: Point, after: Point | None) -> None:
+        if after is None:
+            return
+        step = plus(after.theta, -1, before.theta).ravel()
+        change = plus(after.gradient, -1, before.gradient).ravel()
+        self.pairs.append(Pair(step, change, dot(step, change)))
+
+    def inverse(self, region: orthant.WholeSpace) -> Inverse:
+        pairs, precondition = list(self.pairs), region.restrict(self.preconditioner)
+        if self.problem.l1:
+            gathered = ((region.gather(pair.step), region.gather(pair.change)) for pair in pairs)
+            pairs = [Pair(step, change, dot(step, change)) for step, change in gathered]
+        pairs = [pair for pair in pairs if pair.curvature > 0]
+        return with_pairs(precondition, pairs, region.slope.shape)

@@ -1,0 +1,137 @@
+"""Stochastic dual coordinate ascent (SDCA: Shalev-Shwartz and Zhang, 2013), for sparse rows.
+
+Under an L2 penalty that is not too weak it needs a few passes where L-BFGS needs dozens, and keeps
+no history. The coefficients leave no dual residual, so the gap is the divergence alone.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input.samples import Samples
+from .._input.sparse import Sparse
+from .._kernels.linear import dual
+from .._kernels.linear.scratch import class_step
+from .._kernels.memory.blocks import aligned_empty, matrix
+from .._runtime.threads import count_shares
+from .certificate import relative
+from .problem import Point, Problem, Proof, Step
+
+INTERCEPT_RATE = 0.05  # as a share of a row's: more makes the intercepts jitter, and less, lag
+LONGEST_ITERATION = 10  # passes; the objective costs half a pass, so it is not found after each
+FINEST_TOL = 1e-12  # the divergence is a sum of logarithms, and has no digits far below this
+_APART = 16  # entries: one for the intercept, and the rest to keep threads off each other's lines
+BOUND_PER_ESTIMATE = 2  # the proof after a pass, over the estimate during it
+BALANCING_ROWS = 2000  # enough that each takes a negligible part of the correction
+
+
+def _zeros(n_rows: int, n_classes: int) -> NDArray:
+    step = class_step(n_classes)
+    rows = np.ndarray((n_rows, step), np.float64, aligned_empty(8 * n_rows * step))
+    rows.fill(0)
+    return rows
+
+
+class DualAscent:
+    """It starts from zero coefficients."""
+
+    def __init__(self, problem: Problem, intercept: NDArray) -> None:
+        block = problem.samples
+        assert isinstance(block, Samples)
+        assert isinstance(block.X, Sparse)
+        (n_samples, n_features), n_classes = block.shape, block.n_classes
+        inverse_l2 = problem.scale / problem.l2s[:-1]
+        self.problem, self.labels = problem, block.y.astype(np.intp)
+        self.state = state = dual.State(
+            block.X.arrays(),
+            matrix(block.X.offset),
+            block.masses(slice(None)),
+            inverse_l2 if np.ptp(inverse_l2) else inverse_l2[:1],
+            INTERCEPT_RATE * problem.scaled_row_norm * problem.fit_intercept,
+            _zeros(n_features + 1, n_classes),
+            _zeros(n_samples, n_classes),
+            _zeros(1, n_classes)[0],
+            n_classes,
+        )
+        state.duals[np.arange(n_samples), self.labels] = 1
+        self.theta = state.theta[:, :n_classes]
+        self.theta[-1] = intercept
+        self.order, self.random = np.flatnonzero(state.weights), np.random.default_rng(0)
+        self.passes, self.longest_row = 0, int(np.diff(block.X.indptr).max())
+        self.value, self.gap = math.log(n_classes) / 4, math.inf  # a guess, until they are measured
+
+    def step(self, goal: float) -> Step:
+        """Sweep until the relative gap seems to be down to `goal`, and measure it.
+
+        The point that it reaches has no gradient.
+        """
+        passes = 1
+        while BOUND_PER_ESTIMATE * self._sweep() > goal * self.value and passes < LONGEST_ITERATION:
+            passes += 1
+        self.value, proof = self._measure()
+        reached = Point(self.theta, self.value, np.empty(0)) if math.isfinite(self.value) else None
+        self.gap = proof.gap
+        return Step(reached, self.gap * self.value, passes, proof=proof)
+
+    @property
+    def is_at_its_limit(self) -> bool:
+        return not FINEST_TOL < self.gap < math.inf
+
+    def best_start(self) -> NDArray:
+        """For another method."""
+        return np.array(self.theta) if self.gap < 1 else np.zeros(self.theta.shape)
+
+    def _buffers(self, *shares: int) -> dual.Row:
+        shape = *shares, self.longest_row + _APART
+        return dual.Row(np.empty(shape, np.intp), np.empty(shape), np.empty(shape))
+
+    def _sweep(self) -> float:
+        """One pass in shuffled order. Returns an estimate of the gap before it."""
+        state = self.state
+        self.random.shuffle(self.order)
+        gap = dual.ascend(state, self.order, self._buffers(2), _zeros(4, state.n_classes))
+        self.passes += 1
+        # The intercepts are tied to a centre, which now moves to where they are.
+        if self.passes > 1:
+            state.theta[-1] -= state.intercept_rate * state.surplus
+        return self.problem.scale * gap
+
+    def _balance(self) -> bool:
+        """Move mass from the classes that have too much to those with too little, in some rows.
+
+        Without a penalty, the intercepts would make any surplus worth an unbounded gain.
+        """
+        state = self.state
+        one_of_each = np.zeros(state.n_classes, np.intp)
+        one_of_each[self.labels[self.order]] = self.order
+        rows = np.union1d(self.order[:BALANCING_ROWS], one_of_each)
+        duals = state.duals[rows]
+        excess, lack = np.maximum(state.surplus, 0), np.maximum(-state.surplus, 0)
+        held = np.einsum("i,ik->k", state.weights[rows], duals)
+        if not (excess <= held).all():
+            return False
+        if excess.any() and lack.any():
+            taken = duals * (excess / np.where(held > 0, held, 1))
+            changes = np.outer(taken.sum(axis=1), lack / lack.sum()) - taken
+            dual.apply_changes(state, rows, self._buffers(), changes)
+        return True
+
+    def _measure(self) -> tuple[float, Proof]:
+        """The objective, and the bound on its gap."""
+        problem, state = self.problem, self.state
+        is_balanced = not problem.fit_intercept or self._balance()
+        n_shares = count_shares(state.duals.size, len(state.duals))
+        totals = np.empty((n_shares, 2))
+        dual.audit(
+            n_shares,
+            state,
+            self.labels,
+            self._buffers(n_shares),
+            _zeros(n_shares, state.n_classes),
+            totals,
+        )
+        loss, divergence = (problem.scale * totals.sum(axis=0)).tolist()
+        value = loss + problem.l2_penalty(state.theta)
+        bound = max(divergence, 0) + FINEST_TOL / 100 * value
+        return value, Proof(relative(bound, value), divergence) if is_balanced else Proof()

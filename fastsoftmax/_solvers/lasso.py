@@ -1,0 +1,143 @@
+"""The minimum of a quadratic model plus the L1 penalty, given the Hessian as a matrix."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._kernels.linalg.lasso import descend
+from .algebra import Cholesky, damping, dot
+from .conjugate import newton_step
+from .orthant import Orthant, shift_to_least_penalty
+from .problem import Point, Problem
+from .working_set import working_set
+
+SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
+MOST_ROUNDS = 50
+QUICK_ROUNDS = 2
+MOST_SOLVING = 5e9  # multiply-adds of factorisation for one step: the next can go on from it
+FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
+CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
+# Of a step, that are tried with every change of sign stopped at zero.
+LENGTHS = 0.25 ** np.arange(4)
+
+
+class FactorisedLasso:
+    """The model of the objective about a point, in the `free` parameters `x`."""
+
+    def __init__(self, problem: Problem, point: Point, free: NDArray, hessian: NDArray) -> None:
+        self.problem, self.point, self.free, self.hessian = problem, point, free, hessian
+        self.start, self.gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
+        n_classes = point.theta.shape[1]
+        rows = free // n_classes
+        self.x, self.penalties = self.start.copy(), problem.l1s[rows]
+        self.move = np.zeros(len(free))  # `x - start`, with the digits that `x` would round away
+        self.gain = self.work = 0.0
+        is_whole = (np.bincount(rows)[rows] == n_classes) & (self.penalties > 0)
+        self.whole_rows = np.flatnonzero(is_whole).reshape(-1, n_classes)
+        np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
+
+    def still_serves(self, point: Point) -> bool:
+        """Whether its step to this point was short, and no other parameter now wants to move."""
+        is_pulled = working_set(self.problem, point, 1.0)
+        is_pulled.flat[self.free] = False
+        return self.gain <= FAR * point.value and not is_pulled.any()
+
+    def step(self) -> NDArray:
+        step = np.zeros(self.point.theta.shape)
+        step.flat[self.free] = self.move
+        return step
+
+    def first_slope(self) -> float:
+        """The objective's, along the step."""
+        signs = np.sign(self.start)
+        growth = np.where(
+            self.x * signs > 0, signs * self.move, np.abs(self.x) - np.abs(self.start)
+        )
+        return dot(self.gradient, self.move) + dot(self.penalties, growth)
+
+    def _slope(self) -> NDArray:
+        return self.gradient + np.einsum("jk,k->j", self.hessian, self.move)
+
+    def minimise(self) -> None:
+        """Coordinate descent finds which coefficients are zero, but crawls when features are
+        correlated. A linear solve on the others has the opposite strengths, so the two take turns.
+        """
+        x, slope = self.x, self.gradient.copy()
+        for rounds in range(1, MOST_ROUNDS + 1):
+            descend(self.hessian, self.penalties, x, slope, SWEEPS)
+            x[self.whole_rows] = shift_to_least_penalty(self.problem, x[self.whole_rows])
+            self.move = x - self.start
+            # A solve that falls short zeroes a coefficient, which a sweep might only bring back.
+            # So after the first rounds it is repeated, on ever fewer of them, until it arrives.
+            arrived = self._solve_on_support()
+            while not arrived and rounds > QUICK_ROUNDS and self.work < MOST_SOLVING:
+                arrived = self._solve_on_support()
+            slope, last_gain = self._slope(), self.gain
+            self.gain = max(dot(self.gradient - slope, self.move) / 2 - self.first_slope(), 0)
+            is_far = self.gain > FAR * self.point.value or self.work >= MOST_SOLVING
+            is_least = not (np.abs(slope) > self.penalties)[x == 0].any()
+            has_settled = arrived and (
+                is_least or self.gain - last_gain <= CLOSE_ENOUGH * self.gain
+            )
+            if has_settled or (is_far and rounds >= QUICK_ROUNDS):
+                break
+
+    def _support(self) -> tuple[NDArray, NDArray, Cholesky]:
+        moving = (self.x != 0) | (self.penalties == 0)
+        if not self.problem.l2:
+            # A row without zeros has as many of each sign, so shifting it does nothing: hold one.
+            full = self.whole_rows[moving[self.whole_rows].all(axis=1)]
+            heaviest = np.diagonal(self.hessian)[full].argmax(axis=1)
+            moving[full[np.arange(len(full)), heaviest]] = False
+        support = np.flatnonzero(moving)
+        signs = np.sign(self.x[support]) * (self.penalties[support] > 0)
+        self.work += len(support) ** 3 / 6
+        return support, signs, Cholesky.of(self.hessian[support][:, support])
+
+    def _solve_on_support(self) -> bool:
+        """Move toward the minimum for the present signs. True if it got there."""
+        support, signs, factor = self._support()
+        slope = self._slope()[support] + self.penalties[support] * signs
+        return self._go(support, signs, slope, -factor.solve(slope))[0]
+
+    def _go(
+        self, support: NDArray, signs: NDArray, slope: NDArray, step: NDArray
+    ) -> tuple[bool, float]:
+        """Along a Newton `step`: to the first change of sign, or further with each stopped at zero.
+
+        Returns whether it went all the way with none, and its gain.
+        """
+        x, whole_gain = self.x[support], -dot(slope, step) / 2
+        to_zero = np.divide(-x, step, out=np.full(len(step), np.inf), where=step * signs < 0)
+        length = first = float(to_zero.min(initial=1.0))
+        gain = whole_gain * first * (2 - first)
+        for trial in LENGTHS[first < LENGTHS]:
+            stopped = np.flatnonzero(to_zero < trial)
+            back, among = -(x + trial * step)[stopped], np.ix_(support[stopped], support[stopped])
+            cost = (1 - trial) * slope[stopped] + np.einsum(
+                "jk,k->j", self.hessian[among], back
+            ) / 2
+            if (found := whole_gain * trial * (2 - trial) - dot(cost, back)) > gain:
+                length, gain = trial, found
+        self.x[support] = np.where(to_zero <= length, 0.0, x + length * step)
+        self.move[support] += length * step
+        self.move = np.where(self.x == 0, -self.start, self.move)
+        return first == 1, gain
+
+    def refine(self, small: float) -> NDArray:
+        """Correct the step on its support by Hessian-vector products.
+
+        Along nearly collinear columns a correction is long, and a change of sign soon stops it. So
+        it is repeated without that coefficient. Returns the last step with changes of sign ignored,
+        which makes the better proof.
+        """
+        problem, point = self.problem, self.point
+        for _ in range(MOST_ROUNDS):
+            step, (support, signs, factor) = self.step(), self._support()
+            at_step = point._replace(gradient=point.gradient + problem.hessp(point.theta, step))
+            region = Orthant(problem, at_step, self.free[support], signs)
+            correction, whole_gain, _ = newton_step(problem, point, region, factor.solve, small)
+            arrived, gain = self._go(support, signs, region.slope, correction)
+            self.gain += gain
+            if arrived or whole_gain - gain <= max(small, self.gain) or self.work >= MOST_SOLVING:
+                break
+        return step + region.scatter(correction)

@@ -1,0 +1,116 @@
+"""Newton steps. With an L1 penalty they are proximal Newton steps (Lee, Sun and Saunders, 2014).
+
+Each minimises a quadratic model of the objective, and searches along the way there. They differ in
+how they have the Hessian: as a matrix, by exact products, or by products from stored probabilities.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input.samples import Samples
+from .._linear.cached_hessian import CachedHessian
+from . import orthant
+from .algebra import Cholesky, dot
+from .conjugate import MOST_PRODUCTS, newton_step
+from .curvature import WARM_GAP, Curvature
+from .hessian import definite_hessian, is_doubtful, with_exact_core
+from .lasso import FactorisedLasso
+from .line_search import search_newton_step, search_region
+from .preconditioner import Diagonal
+from .problem import Point, Problem, Step
+from .proximal import MatrixFreeLasso
+from .working_set import limited_working_set
+
+FAST = 0.1  # of the last step's gain: the most that a step by an old Hessian may find left
+MOST_UNBLOCKINGS = 4  # solves for one step, each on fewer coefficients
+DAMPING = 0.1  # of L-BFGS's: a rare, saturated feature would overshoot without any
+
+
+class Factorised:
+    """With L1, the Hessian is a working set's, and is kept while its steps converge fast."""
+
+    def __init__(self) -> None:
+        self.last: FactorisedLasso | None = None
+        self.may_reuse = True
+
+    def step(self, problem: Problem, point: Point, small: float) -> Step:
+        """A step that gains less than `small` is refined, since it will be asked for a proof."""
+        if not problem.l1:
+            return _smooth_step(problem, point, small)
+        last, self.last = self.last, None
+        if self.may_reuse and last is not None and last.still_serves(point):
+            step = self._lasso_step(problem, point, last.free, last.hessian, small)
+            if step.reached is not None and step.gain <= FAST * last.gain:
+                return step
+            self.may_reuse, self.last = False, None
+        del last  # so that two Hessians are never in memory at once
+        free = limited_working_set(problem, point)
+        return self._lasso_step(problem, point, free, definite_hessian(problem, point, free), small)
+
+    def _lasso_step(
+        self, problem: Problem, point: Point, free: NDArray, hessian: NDArray, small: float
+    ) -> Step:
+        self.last = model = FactorisedLasso(problem, point, free, hessian)
+        model.minimise()
+        is_refined = is_doubtful(hessian, model.move, model.gain, small)
+        direction = model.refine(small) if is_refined else model.step()
+        reached = search_newton_step(problem, point, model.step(), model.first_slope())
+        return Step(reached, model.gain, 1, direction)
+
+
+def _smooth_step(problem: Problem, point: Point, small: float) -> Step:
+    free = np.arange(point.theta[: None if problem.fit_intercept else -1].size)
+    hessian = definite_hessian(problem, point, free)
+    factor = Cholesky.of(hessian)
+
+    def inverse(gradient: NDArray) -> NDArray:
+        step = np.zeros(gradient.shape)
+        step.ravel()[: len(free)] = factor.solve(gradient.ravel()[: len(free)])
+        return step
+
+    step = -inverse(point.gradient)
+    gain = -dot(point.gradient, step) / 2
+    if is_doubtful(hessian, step.ravel()[: len(free)], gain, small):
+        step, gain, _ = newton_step(problem, point, orthant.WholeSpace(point), inverse, small)
+    return Step(search_newton_step(problem, point, step, -2 * gain), gain, 1, step)
+
+
+def by_conjugate_gradients(
+    problem: Problem, point: Point, curvature: Curvature, small: float, is_thorough: bool
+) -> Step:
+    """In the point's orthant. A thorough step takes more products, and a better preconditioner."""
+    region, n_products = orthant.around(problem, point), 0
+    for _ in range(MOST_UNBLOCKINGS):
+        solved, inverse = region, curvature.inverse(region)
+        if is_thorough and isinstance(curvature.preconditioner, Diagonal):
+            inverse = with_exact_core(problem, point, region, inverse)
+        most = MOST_PRODUCTS if is_thorough else MOST_PRODUCTS // 5
+        move, gain, count = newton_step(problem, point, region, inverse, small, most)
+        n_products, region = n_products + count, solved.unblocked(move)
+        if region is solved:
+            break
+    reached = search_region(problem, point, solved, move, gain)
+    curvature.remember(point, reached)
+    return Step(reached, gain, 2 * n_products + 1, solved.scatter(move))
+
+
+class Cached:
+    """For sparse rows under an L1 penalty. The products have five digits, so they prove nothing."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.gap = problem, 10 * WARM_GAP
+        self.hessian: CachedHessian | None = None
+
+    def step(self, point: Point, curvature: Curvature, goal: float) -> Step:
+        """Its gain is the one that it expects to be left. `goal` is the relative gap to prove."""
+        problem, diagonal = self.problem, curvature.preconditioner
+        assert isinstance(problem.samples, Samples)
+        assert isinstance(diagonal, Diagonal)
+        self.hessian = self.hessian or CachedHessian(problem.samples, problem.scale, problem.centre)
+        ridge = DAMPING * curvature.ridge_for(self.gap * point.value)
+        model = MatrixFreeLasso(problem, point, self.hessian, diagonal, ridge)
+        model.minimise(point.value, enough=goal / 3)
+        self.gap, step = model.gain / point.value, -point.theta
+        step.ravel()[model.free] += model.x
+        reached = search_newton_step(problem, point, step, -2 * model.gain)
+        return Step(reached, model.gain * model.accuracy(point.value), 2 + model.products // 3)

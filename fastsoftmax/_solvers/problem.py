@@ -1,0 +1,228 @@
+"""What the solvers minimise, and the terms in which they report.
+
+Parameters are a `(d + 1, K)` array, `theta`: one row for each feature, then the intercepts.
+"""
+
+import enum
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input.dtypes import FLOAT64
+from .._input.samples import AnySamples, Samples
+from .._input.sparse import Sparse
+from .._kernels.linear.formulas import Task
+from .._linear import draws, hessians
+from .._linear import sums as over
+from .._linear.columns import Columns
+from .._linear.draws import Draw
+from .._linear.engine import Linear, Operands, Request
+
+
+class Point(NamedTuple):
+    theta: NDArray
+    value: float  # with both penalties
+    gradient: NDArray  # of all but the L1 penalty
+
+
+class Method(enum.StrEnum):
+    """The three steppers, with Newton's method in its three forms."""
+
+    DUAL = "dual"
+    LBFGS = "lbfgs"
+    CACHED_NEWTON = "cached newton"
+    NEWTON_CG = "newton-cg"
+    NEWTON = "newton"
+
+
+class Verdict(enum.Enum):
+    CONVERGED = enum.auto()
+    STALLED = enum.auto()  # rounding errors hide any further progress
+    SEPARABLE = enum.auto()  # the optimum is at infinity
+    STOPPED = enum.auto()  # by the callback
+
+
+class Proof(NamedTuple):
+    gap: float = math.inf  # a bound on the relative distance from the optimal objective
+    divergence: float = math.inf  # of the dual probabilities that show it, from the model's
+
+
+class Step(NamedTuple):
+    """What a stepper did."""
+
+    reached: Point | None  # None if no step helps
+    gain: float  # that it expected: half the squared Newton decrement, as far as it can tell
+    passes: float  # over the data, that it cost
+    direction: NDArray | None = None  # of an exact Newton step, from which a proof can be made
+    proof: Proof | None = None  # if the stepper has dual probabilities of its own
+
+
+class Iterate(NamedTuple):
+    """What the loop reports. `theta` may change once it goes on."""
+
+    theta: NDArray
+    value: float
+    verdict: Verdict | None = None
+    proof: Proof = Proof()
+    runaway: NDArray | None = None  # the direction that separates the classes
+
+
+Iterations: TypeAlias = Iterator[Iterate]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`scale * loss + sum_j factors_j * (l1 * |theta_j|_1 + l2 / 2 * |theta_j|^2)`.
+
+    The features are measured from `centre`.
+    """
+
+    samples: AnySamples
+    scale: float
+    l1: float
+    l2: float
+    factors: NDArray  # for each row of `theta`: the intercepts' is 0
+    fit_intercept: bool
+    dtype: np.dtype
+    centre: NDArray | None
+    columns: Columns  # of X as it was given; about zero without an intercept
+
+    @cached_property
+    def l1s(self) -> NDArray:
+        """For each row of `theta`, as are the next three."""
+        return self.l1 * self.factors
+
+    @cached_property
+    def l2s(self) -> NDArray:
+        return self.l2 * self.factors
+
+    @cached_property
+    def is_penalised(self) -> NDArray:
+        return (self.l1s > 0) | (self.l2s > 0)
+
+    @cached_property
+    def sizes(self) -> NDArray:
+        """The size of an ordinary entry of the feature, as the kernels see it."""
+        seen = self.columns.typical - (0 if self.centre is None else self.centre)
+        sizes = np.append(np.maximum(self.columns.spread, np.abs(seen)), 1.0)
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def means(self) -> NDArray:
+        """About the size of each feature's mean, which for a rare one is far below its entries'."""
+        seen = self.columns.typical - (0 if self.centre is None else self.centre)
+        squares = np.append(self.columns.root_mean_square**2 + seen**2, 0.0)
+        return np.minimum(self.sizes, squares / self.sizes)
+
+    @cached_property
+    def may_separate(self) -> bool:
+        """Whether some feature's coefficients are free to grow without bound."""
+        return not self.is_penalised[:-1].all()
+
+    @cached_property
+    def scaled_row_norm(self) -> float:
+        """The mean of a row's squares, each over its feature's L2 penalty on the summed loss."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float((self.scale / self.l2s[:-1] * self.columns.root_mean_square**2).sum())
+
+    @cached_property
+    def _fuses_l2(self) -> bool:
+        return bool((self.factors[:-1] == 1).all())
+
+    def in_float64(self) -> "Problem":
+        return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64)
+
+    def narrowed(self, kept: NDArray) -> "Problem | None":
+        """The same on only the `kept` features, or None if that would save less than half."""
+        block = self.samples
+        if not (isinstance(block, Samples) and isinstance(block.X, Sparse)):
+            return None
+        if not 0 < 2 * kept.sum() <= len(kept):
+            return None
+        return replace(
+            self,
+            samples=replace(block, X=block.X.narrowed(kept)),
+            factors=self.factors[np.append(kept, True)],
+            centre=None if self.centre is None else self.centre[kept],
+            columns=Columns(*(measure[kept] for measure in self.columns)),
+        )
+
+    def linear(self, theta: NDArray) -> Linear:
+        return Linear(theta[:-1].T, theta[-1], self.dtype, self.centre)
+
+    def _pass(self, task: Task, theta: NDArray, v: NDArray | None, l2: float) -> Point:
+        """A fused pass, with `l2` on `v` if that is given, else on `theta`."""
+        slope, given = np.empty(theta.shape), Operands()
+        if v is not None:
+            given = given._replace(second_coef=v[:-1].T, second_intercept=v[-1])
+        if isinstance(self.samples, Samples) and self.samples.is_sparse:
+            given = given._replace(grad_coef=slope[:-1].T)
+        request = Request(task, self.scale, l2 if self._fuses_l2 else 0.0)
+        value, by_feature, by_class = over.accumulate(
+            self.samples, self.linear(theta), request, given
+        )
+        if given.grad_coef is None:
+            slope[:-1] = by_feature.T
+        slope[-1] = by_class if self.fit_intercept else 0
+        if l2 and not self._fuses_l2:
+            penalised = theta if v is None else v
+            slope += self.l2s[:, None] * penalised
+            value += self.l2_penalty(penalised)
+        return Point(theta, value, slope)
+
+    def at(self, theta: NDArray) -> Point:
+        _, value, gradient = self._pass(Task.LOSS, theta, None, self.l2)
+        return Point(theta, value + self.l1_penalty(theta), gradient)
+
+    def largest_term(self, theta: NDArray) -> float:
+        """About the most that one feature adds to an ordinary row's logits."""
+        return float((np.sqrt(np.einsum("jk,jk->j", theta, theta)) * self.sizes).max())
+
+    def l1_penalty(self, theta: NDArray) -> float:
+        return float(np.einsum("j,jk->", self.l1s, np.abs(theta))) if self.l1 else 0.0
+
+    def l2_penalty(self, theta: NDArray) -> float:
+        return float((self.l2s * np.einsum("jk,jk->j", theta, theta)).sum()) / 2
+
+    def hessp(self, theta: NDArray, v: NDArray) -> NDArray:
+        return self._pass(Task.HESSIAN_PRODUCT, theta, v, self.l2).gradient
+
+    def dual_step(self, theta: NDArray, v: NDArray) -> tuple[float, NDArray]:
+        """Move the probabilities as a step `v` would to first order, but no further than zero.
+
+        Returns a bound on their mean divergence from where they were, and the gradient's change.
+        """
+        return self._pass(Task.DUAL_STEP, theta, v, 0.0)[1:]
+
+    def hessian(self, theta: NDArray, free: NDArray) -> NDArray:
+        """Among the `free` parameters, which are ascending positions in `theta.ravel()`."""
+        hessian = hessians.hessian_among(self.samples, self.linear(theta), self.scale, free)
+        hessian = np.ascontiguousarray(hessian)
+        np.einsum("jj->j", hessian)[:] += self.l2s[free // theta.shape[1]]
+        return hessian
+
+    def curvature_moments(self, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """The sums of `h`, `h x` and `h x^2`, where `h = w p (1 - p)` is the loss's curvature."""
+        model, request = self.linear(theta), Request(Task.CURVATURE, self.scale)
+        _, first, masses = over.accumulate(self.samples, model, request)
+        first = np.ascontiguousarray(first.T, FLOAT64)
+        second = over.accumulate(self.samples, model, request._replace(squares=True)).by_feature
+        return masses, first, np.ascontiguousarray(second.T, FLOAT64)
+
+    def confusion(self, theta: NDArray) -> NDArray:
+        """The sum of `w p_k p_m` for each pair of different classes."""
+        return hessians.confusion(self.samples, self.linear(theta)) * self.scale
+
+    def draw(self, theta: NDArray, groups: NDArray | None, rates: NDArray) -> Draw:
+        """Rows drawn with chance `rates * h`, weighted so that their sums estimate sums of `h`."""
+        draw = draws.draw(self.samples, self.linear(theta), groups, rates * self.scale)
+        return draw._replace(weights=draw.weights * self.scale)
+
+    def largest_move(self, theta: NDArray, step: NDArray) -> float:
+        """By how much `step` changes the log-odds of any classes that a sample could still have."""
+        return over.widest_move(self.samples, self.linear(theta), self.linear(step))

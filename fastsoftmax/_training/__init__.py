@@ -1,0 +1,1 @@
+"""`fit`, paths, cross-validation, and the `Model` with its file."""
