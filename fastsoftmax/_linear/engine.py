@@ -134,60 +134,54 @@ class Call:
 _cached_call = functools.lru_cache(MOST_PLANS)(Call)
 
 
-def call_for(plan: Plan, n_rows: int, operands: Operands) -> Call:
-    forms = [None if array is None else (array.dtype, array.strides) for array in operands]
-    return _cached_call(plan, n_rows, tuple(forms))
+def forms_of(operands: Operands) -> tuple:
+    """Each one's dtype and strides, or None."""
+    return tuple([None if array is None else (array.dtype, array.strides) for array in operands])
 
 
-def is_direct(array: NDArray, dtype: np.dtype) -> bool:
-    """Whether vectors can be loaded straight from its rows."""
-    *outer, inner = array.strides
-    return array.dtype == dtype and inner == dtype.itemsize and not any(s % inner for s in outer)
+def _is_direct(form: tuple, dtype: np.dtype) -> bool:
+    """Whether vectors can be loaded straight from the rows."""
+    *outer, inner = form[1]
+    return form[0] == dtype and inner == dtype.itemsize and not any(step % inner for step in outer)
 
 
-def with_layer(X: Design, model: Linear, operands: Operands) -> tuple[Design, Operands]:
-    """Add `X` and the model to the operands. Centring a CSR matrix makes another."""
-    centre = model.centre
+def _with_layer(X: Design, model: Linear, others: Operands) -> Operands:
+    centre, own = model.centre, others._asdict()
     if isinstance(X, Sparse):
         X = X if centre is None else X.about(centre)
-        own: dict[str, Any] = {"X": X.data, "indices": X.indices, "indptr": X.indptr}
+        own["X"], own["indices"], own["indptr"] = X.data, X.indices, X.indptr
     else:
         assert isinstance(X, Dense)
-        own = {
-            "X": X.array,
-            "centre": None if centre is None else np.ascontiguousarray(centre, model.dtype),
-        }
-    return X, operands._replace(coef=model.coef, intercept=model.intercept, offset=X.offset, **own)
+        own["X"] = X.array
+        own["centre"] = None if centre is None else np.ascontiguousarray(centre, model.dtype)
+        own["grad_X"] = None if others.grad_X is None else as_rows(others.grad_X)
+    own["coef"], own["intercept"], own["offset"] = model.coef, model.intercept, X.offset
+    return Operands._make(own.values())
 
 
-def job_for(X: Design, dtype: np.dtype, operands: Operands, request: Request) -> Job:
-    coefs = [c for c in (operands.coef, operands.second_coef) if c is not None]
-    options, is_dense = request.options, not X.is_sparse
-    n_entries = X.n_entries if isinstance(X, Sparse) else None
-    if is_dense:
-        is_in_place = (
-            is_direct(operands.X, dtype) and operands.centre is None and not request.squares
-        )
-        converts = not all(is_direct(coef, dtype) for coef in coefs)
+@functools.lru_cache(MOST_PLANS)
+def job_for(sizes: tuple, dtype: np.dtype, request: Request, given_forms: tuple) -> Job:
+    """`sizes` are the numbers of rows, features, classes and CSR entries."""
+    (n_rows, n_features, n_classes, n_entries), forms = sizes, Operands(*given_forms)
+    coefs, options = [form for form in (forms.coef, forms.second_coef) if form], request.options
+    if is_dense := n_entries is None:
+        stages = not _is_direct(forms.X, dtype) or bool(forms.centre) or request.squares
+        converts = not all(_is_direct(form, dtype) for form in coefs)
     else:
-        is_in_place, converts = (
-            True,
-            not all(c.dtype == dtype and c.flags.f_contiguous for c in coefs),
-        )
-    gradients = operands.grad_coef, operands.grad_intercept, operands.grad_X
+        stages, converts = False, any(form != (dtype, (8, 8 * n_classes)) for form in coefs)
+    by_class = [form[0].itemsize for form in (forms.targets, forms.offset) if form]
     job = Job(
         request.task,
         dtype,
-        *X.shape,
-        len(operands.coef),
+        n_rows,
+        n_features,
+        n_classes,
         n_entries,
-        Wanted(*(out is not None for out in gradients)),
-        stages_X=not is_in_place,
+        wanted=Wanted(*map(bool, (forms.grad_coef, forms.grad_intercept, forms.grad_X))),
+        stages_X=stages,
         converts_coef=converts,
         has_second_layer=len(coefs) > 1,
-        needs_strips=bool(options.smoothing or options.softcap or options.z_loss)
-        or operands.targets is not None
-        or X.offset is not None,
+        needs_strips=bool(options.smoothing or options.softcap or options.z_loss or by_class),
         penalises=bool(request.l2),
         squares=request.squares,
         screens=request.screens,
@@ -195,25 +189,25 @@ def job_for(X: Design, dtype: np.dtype, operands: Operands, request: Request) ->
         skips=bool(request.skip_below) and is_dense,
         gathered_bytes=0,
     )
-    has_unused = operands.weights is not None or not math.isnan(options.ignore_index)
+    has_unused = bool(forms.weights) or not math.isnan(options.ignore_index)
     avoids = is_dense and request.avoids_unused_rows and has_unused
-    is_ragged = is_dense and max(operands.X.ndim, np.ndim(operands.grad_X)) > 2
+    is_ragged = any(len(form[1]) > 2 for form in (forms.X, forms.grad_X) if form)
     if is_ragged or (avoids and job.work >= SMALL_WORK):
-        by_class = [a.itemsize for a in (operands.targets, X.offset) if a is not None]
-        row_bytes = X.shape[1] * (X.dtype.itemsize + dtype.itemsize * job.wanted.X)
-        return job._replace(gathered_bytes=row_bytes + sum(by_class) * job.n_classes + 64)
+        row_bytes = n_features * (forms.X[0].itemsize + dtype.itemsize * job.wanted.X)
+        return job._replace(gathered_bytes=row_bytes + sum(by_class) * n_classes + 64)
     return job._replace(stages_X=True, blanks_unused_rows=True) if avoids else job
 
 
 def run(X: Design, model: Linear, operands: Operands, request: Request) -> Outcome:
     """One pass over the rows. It fills those of the `operands` that are results."""
-    if operands.grad_X is not None:
-        operands = operands._replace(grad_X=as_rows(operands.grad_X))
-    X, operands = with_layer(X, model, operands)
-    chosen, numbers = plan(job_for(X, model.dtype, operands, request)), request.numbers
+    operands = _with_layer(X, model, operands)
+    n_entries = int(operands.indptr[-1] - operands.indptr[0]) if X.is_sparse else None
+    sizes = *X.shape, len(model.coef), n_entries
+    forms, numbers = forms_of(operands), request.numbers
+    chosen = plan(job_for(sizes, model.dtype, request, forms))
     memory, tallies = X.workspace(chosen.size), np.zeros((chosen.n_shares, at.N_TALLIES))
     if chosen.piece_rows >= X.shape[0] and not chosen.job.gathered_bytes:
-        call = call_for(chosen, X.shape[0], operands)
+        call = _cached_call(chosen, X.shape[0], forms)
         call.launch(chosen.whole, tuple(map(id, operands)), numbers, memory, tallies)
     else:
         call = None
@@ -235,8 +229,8 @@ def _run_in_pieces(
     plan: Plan, operands: Operands, request: Request, memory: NDArray, tallies: NDArray
 ) -> None:
     def launch(launches: list[Launch], n_rows: int, piece: Operands) -> None:
-        arrays = tuple(map(id, piece))
-        call_for(plan, n_rows, piece).launch(launches, arrays, request.numbers, memory, tallies)
+        arrays, call = tuple(map(id, piece)), _cached_call(plan, n_rows, forms_of(piece))
+        call.launch(launches, arrays, request.numbers, memory, tallies)
 
     (before, each, after), model = plan.launches, operands._replace(X=None, grad_X=None)
     launch(before, 0, model)

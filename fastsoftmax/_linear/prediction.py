@@ -51,8 +51,19 @@ def _absent(names: list[str], among: list[str]) -> list[str]:
 
 
 def _key(task: Task, X: NDArray, coef: NDArray, intercept: NDArray, classes: NDArray) -> tuple:
-    forms = X.dtype, X.shape, X.strides, coef.dtype, coef.shape, coef.strides
-    return task, forms, intercept.dtype, intercept.shape, intercept.strides, classes.shape
+    return (
+        task,
+        X.dtype,
+        X.shape,
+        X.strides,
+        coef.dtype,
+        coef.shape,
+        coef.strides,
+        intercept.dtype,
+        intercept.shape,
+        intercept.strides,
+        classes.shape,
+    )
 
 
 def predict_again(task: Task, X: Any, coef: Any, intercept: Any, classes: Any) -> NDArray | None:

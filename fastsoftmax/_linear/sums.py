@@ -108,22 +108,27 @@ def accumulate(
     Gradients are written to the `given` operands, which is for samples in memory, or else to new
     arrays. A `key` has the call remembered in `shortcuts`.
     """
-    X, dtype, (n_classes, n_features) = block.X, model.dtype, model.coef.shape
+    X, (n_classes, n_features), is_soft = block.X, model.coef.shape, block.y.ndim == 2
     if X.is_sparse:
-        dtype, wanted = FLOAT64, wanted._replace(coef=wanted.coef or bool(request.l2))
-    grad_coef = given.grad_coef
-    if grad_coef is None and wanted.coef:
+        model = model._replace(dtype=FLOAT64)
+    dtype, grad_coef = model.dtype, given.grad_coef
+    if grad_coef is None and (wanted.coef or (X.is_sparse and request.l2)):
         grad_coef = np.empty((n_classes, n_features), dtype, "F" if X.is_sparse else "C")
-    operands = given._replace(
-        **{"labels" if block.y.ndim == 1 else "targets": block.y},
-        weights=block.weights,
+    operands = Operands(
         results=np.empty(len(block.y), dtype) if by_row else None,
+        labels=None if is_soft else block.y,
+        targets=block.y if is_soft else None,
+        weights=block.weights,
+        class_weight=given.class_weight,
         grad_coef=grad_coef,
         grad_intercept=np.empty(n_classes, dtype if key else FLOAT64) if wanted.intercept else None,
+        grad_X=given.grad_X,
+        second_coef=given.second_coef,
+        second_intercept=given.second_intercept,
     )
     if X.first_row:
         request = request._replace(l2=0.0)
-    loss, bad_row, is_finite, call = run(X, model._replace(dtype=dtype), operands, request)
+    loss, bad_row, is_finite, call = run(X, model, operands, request)
     if key is not None:
         remember(key, call)
     if isinstance(X, Dense) and bad_row is not None:

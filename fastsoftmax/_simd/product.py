@@ -141,8 +141,6 @@ def _broadcast_tile(code: Emitter, *args: Value) -> None:
 
     def emit(height: int, span: int) -> None:
         counts, left = tile.counts(n_columns, span), tile.rows(a, n_rows, height)
-        for row in tile.rows(out, n_rows, height):
-            tile.prefetch(row, -(-len(counts) * REGISTER_BYTES // CACHE_LINE), cache_level=2)
 
         def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
             tile.stream(ahead, step, -(-TILE_BYTES // (2 * CACHE_LINE)))

@@ -11,7 +11,7 @@ from fastsoftmax._input.reading import as_design
 from fastsoftmax._input.samples import Samples
 from fastsoftmax._kernels.linear import call
 from fastsoftmax._kernels.linear.formulas import Task
-from fastsoftmax._linear.engine import Linear, Operands, Request, job_for, with_layer
+from fastsoftmax._linear.engine import Linear, Operands, Request, forms_of, job_for
 from fastsoftmax._linear.plan import plan
 from fastsoftmax._linear.sums import accumulate
 from fastsoftmax._runtime import routes
@@ -62,10 +62,9 @@ def test_every_task_with_a_centre_and_an_offset(rng, nest, dtype, form, size, so
     ],
 )
 def test_the_plan_follows_the_shape(size, expected):
-    X, coef = (np.broadcast_to(np.zeros(size[1], "f4"), (n, size[1])) for n in size[::2])
-    model = Linear(coef, None, X.dtype)
-    design, operands = with_layer(as_design(X), model, Operands(grad_coef=coef))
-    assert plan(job_for(design, X.dtype, operands, Request(Task.LOSS))).nest == expected
+    rows = np.empty((2, size[1]), np.float32)
+    forms = forms_of(Operands(rows, rows, grad_coef=rows))
+    assert plan(job_for((*size, None), rows.dtype, Request(Task.LOSS), forms)).nest == expected
 
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 1, "C": 0.3}])

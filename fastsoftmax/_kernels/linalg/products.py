@@ -8,7 +8,7 @@ from numpy import intp
 
 from ..._runtime.jit import inline, routine
 from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import Pointer, pointer_at, register_lanes, to_address
+from ..._simd.pointer import Pointer, pointer_at, prefetch, register_lanes, to_address
 from ..._simd.product import (
     DOT_LINES,
     TILE_BYTES,
@@ -22,7 +22,7 @@ from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE
 from ..._simd.vector import first_lane, fma, splat, sum_lanes
 from ..block_sizes import DOT_DEPTH, PACKED_BYTES, PACKED_DEPTH_BYTES, STREAMED_ROWS
-from ..memory.blocks import Matrix, corner, fetch, from_corner, padded, read_block
+from ..memory.blocks import Matrix, corner, fetch, from_corner, is_direct, read_block, rows_from
 
 # A cursor is three integers in memory: the next address to prefetch, where to stop, and the bytes
 # for each step of a tile. It spreads the loading of the next block over this block's arithmetic.
@@ -32,14 +32,26 @@ BYTES_AHEAD = 8 * CACHE_LINE  # along each row of an operand that is not packed,
 
 
 @inline
+def is_active(cursor: int) -> bool:
+    words = pointer_at(intp(0), cursor)
+    return cursor != NO_CURSOR and words[NEXT] < words[STOP]
+
+
+@inline
 def advance(cursor: int, n_steps: int, otherwise: tuple) -> tuple[int, int, int]:
     """What a tile of so many steps should prefetch, unless the cursor has nothing left."""
-    words = pointer_at(intp(0), cursor)
-    if cursor == NO_CURSOR or words[NEXT] >= words[STOP]:
+    if not is_active(cursor):
         return otherwise
+    words = pointer_at(intp(0), cursor)
     address = words[NEXT]
     words[NEXT] = address + n_steps * words[PACE]
-    return address, words[PACE], CACHE_LINE * (words[PACE] > CACHE_LINE)
+    return address, words[PACE], CACHE_LINE
+
+
+@inline
+def even_part(count: int, most: int) -> int:
+    """The size of the fewest equal parts that are at most `most`. It is at least 1."""
+    return max(-(-count // max(-(-count // most), 1)), 1)
 
 
 @routine
@@ -60,19 +72,14 @@ def multiply(
     """
     (n_rows, n_columns, length), span = shape, TILE_COLUMNS * register_lanes(out[0])
     row_bytes = b[1] * (kind_of(b[0]) & SIZE_BITS)
+    height = even_part(n_rows, TILE_ROWS)
     for j in range(0, n_columns, span):
-        for i in range(0, n_rows, TILE_ROWS):
-            size = min(TILE_ROWS, n_rows - i), min(span, n_columns - j), length
+        for i in range(0, n_rows, height):
+            size = min(height, n_rows - i), min(span, n_columns - j), length
             left, right = from_corner(a, i, 0), from_corner(b, 0, j)
             soon = to_address(right[0]) + BYTES_AHEAD + (i > 0) * TILE_BYTES // 2
             ahead = advance(cursor, length, (soon, row_bytes, CACHE_LINE))
             multiply_tile(from_corner(out, i, j), adds, left, a_step, right, size, ahead)
-
-
-@inline
-def even_part(count: int, most: int) -> int:
-    """The size of the fewest equal parts that are at most `most`. It is at least 1."""
-    return max(-(-count // max(-(-count // most), 1)), 1)
 
 
 @inline
@@ -84,6 +91,13 @@ def pack(b: Matrix, depth: int, width: int, panels: Pointer) -> None:
         for j in range(0, width, span):
             target = panels + (j * depth + i * span), span
             read_block(corner(b, i, j), min(height, depth - i), min(span, width - j), target)
+
+
+@inline
+def prefetch_tile(out: Rows, n_rows: int) -> None:
+    for i in range(n_rows):
+        for offset in range(0, TILE_BYTES, CACHE_LINE):
+            prefetch(to_address(rows_from(out, i)[0]) + offset)
 
 
 @routine
@@ -105,6 +119,7 @@ def multiply_packed(
                     size = min(TILE_ROWS, n_rows - i), min(span, width - j), depth
                     result, panel = from_corner(out, i, left + j), (panels + j * depth, span)
                     rows = from_corner(a, i, top)
+                    prefetch_tile(result, size[0])
                     ahead = advance(cursor, depth, (to_address(rows[0]), 0, 0))
                     multiply_tile(result, adds or top > 0, rows, 1, panel, size, ahead)
 
@@ -115,25 +130,37 @@ def multiply_rows(
 ) -> None:
     """`out = a @ b.T` by dot products. The rows of `out` are padded to `TILE_COLUMNS`.
 
-    `staged` holds that many rows of `b`, up to `DOT_DEPTH` long, if they have to be converted.
+    `staged` takes a block of `b` that has to be converted: `TILE_COLUMNS` rows if `a` is one tile
+    high, else up to `PACKED_BYTES`.
     """
-    (n_rows, n_columns, length), width = shape, register_lanes(staged)
+    (n_rows, n_columns, length), lanes = shape, register_lanes(staged)
     row_bytes = max(min(length, DOT_DEPTH), 1) * (kind_of(staged) & SIZE_BITS)
-    height = padded(even_part(n_rows, PACKED_BYTES // row_bytes), TILE_ROWS)
+    height, most = even_part(n_rows, TILE_ROWS), PACKED_BYTES // row_bytes // TILE_COLUMNS
+    # If `b` comes from memory, a few rows of `a` all take each tile of it as it arrives.
+    is_streamed = n_rows <= (TILE_ROWS if is_active(cursor) else STREAMED_ROWS)
+    width = TILE_COLUMNS * (1 if is_streamed else most)
     for top in range(0, max(length, 1), DOT_DEPTH):
         depth = min(DOT_DEPTH, length - top)
-        for first in range(0, n_rows, height):  # as many as stay in cache
-            for j in range(0, n_columns, TILE_COLUMNS):
-                count = min(TILE_COLUMNS, n_columns - j)
-                right = fetch(corner(b, j, top), count, depth, (staged, depth))
-                soon = corner(b, j + TILE_COLUMNS, top).address, width * b.column_stride
-                for i in range(first, min(first + height, n_rows), TILE_ROWS):
-                    size, left = (min(TILE_ROWS, n_rows - i), count, depth), from_corner(a, i, top)
-                    rows = (i - first) // TILE_ROWS * DOT_LINES
-                    idle = soon[0] + rows * b.row_stride, soon[1], b.row_stride
-                    idle = idle if rows < TILE_COLUMNS else (to_address(right[0]), 0, 0)
-                    ahead = advance(cursor, -(-depth // width), idle)
-                    dot_tile(from_corner(out, i, j), top > 0, left, right, size, ahead)
+        for first in range(0, n_columns, width):
+            count = min(width, n_columns - first)
+            block = fetch(corner(b, first, top), count, depth, (staged, depth))
+            for i in range(0, n_rows, height):
+                # Without a cursor, the first tiles of each column prefetch the next block.
+                ahead_by, left = width + i // height * DOT_LINES, from_corner(a, i, top)
+                for j in range(0, count, TILE_COLUMNS):
+                    soon = (
+                        corner(b, first + j + ahead_by, top).address,
+                        lanes * b.column_stride,
+                        b.row_stride,
+                    )
+                    is_first = ahead_by < width + TILE_COLUMNS and is_direct(b, staged)
+                    idle = soon if is_first else (to_address(left[0]), 0, 0)
+                    size = min(height, n_rows - i), min(TILE_COLUMNS, count - j), depth
+                    result, ahead = (
+                        from_corner(out, i, first + j),
+                        advance(cursor, -(-depth // lanes), idle),
+                    )
+                    dot_tile(result, top > 0, left, rows_from(block, j), size, ahead)
 
 
 @inline

@@ -49,7 +49,7 @@ def bind_scratch(call: Pointer, share: int, memory: int) -> None:
 
 
 @inline
-def run_phase(call: Pointer, phase: Pointer, like: Any) -> None:
+def run_phase(call: Pointer, phase: NDArray, like: Any) -> None:
     first, stop, block = 0, call[at.N_ROWS], max(call[at.N_ROWS], 1)
     if phase[0]:
         # A tile of dot products writes whole groups of a class's logits.
@@ -70,7 +70,7 @@ def run_program(
     bind_scratch(call, call[at.SHARE], to_address(memory))
     call[at.TALLIES] = to_address(tallies)
     for i in range(len(program)):
-        run_phase(call, pointer(program) + i * (MOST_STEPS + 1), like)
+        run_phase(call, program[i], like)
 
 
 @Threaded

@@ -5,7 +5,7 @@ from numpy import float32, float64
 from ..._runtime.jit import inline, routine
 from ..._simd.convert import KINDS
 from ..._simd.pointer import Pointer
-from ..._simd.product import TILE_BYTES, TILE_COLUMNS
+from ..._simd.product import TILE_BYTES, TILE_COLUMNS, TILE_ROWS
 from ..._simd.target import CACHE_LINE, REGISTER_BYTES, ROW_ALIGNMENT, VECTOR_BYTES
 from ..block_sizes import (
     CACHED_COEF_BYTES,
@@ -97,7 +97,8 @@ def buffer_shape(call: Pointer, line: int, n_rows: int, itemsize: int) -> tuple[
         return N_SIGNS + 1, n_classes, itemsize
     # The panels: of the largest packed block, or the rows of one tile of dot products.
     span, length = TILE_BYTES // itemsize, TILE_COLUMNS * min(n_features, DOT_DEPTH)
-    if call[at.PACKS_FORWARD] or call[at.PACKS_BACKWARD]:
+    packs_backward = call[at.PACKS_BACKWARD] and call[at.WANTS_RESIDUALS]
+    if call[at.PACKS_FORWARD] or packs_backward or (call[at.ALONG] and n_rows > TILE_ROWS):
         block = padded(max(n_rows, tile), span) * padded(n_features, span)
         length = max(length, min(block, PACKED_BYTES // itemsize))
     return 1, length, itemsize
