@@ -9,7 +9,7 @@ PACKED_DEPTH_BYTES = 1536  # of each left row: a tile's rows stay in the level-1
 DOT_DEPTH = 2048  # entries of a dot product at a time, so that very long rows stay in cache
 STREAMED_ROWS = 16  # read side by side: as many as the hardware prefetcher follows
 LANE_SUM_STEPS = 6  # adding up the lanes of a dot product costs as much as this many steps
-TRANSPOSE_STEPS = 12  # packing a transposed operand costs as much as this many left rows
+TRANSPOSE_STEPS = 8  # packing a transposed operand costs as much as this many left rows
 
 # --- Array functions
 SHORT_ROW = 48  # up to here, transposing rows into lanes costs less than reducing over lanes

@@ -33,7 +33,7 @@ from .job import Job
 MOST_PLANS = 1024
 # A row's prediction has the same bits among any number of rows, so the order of its sums is always
 # chosen as if there were this many.
-PREDICTED_ROWS = 16
+PREDICTED_ROWS = 4
 ALIGNED_ROWS = 256  # from here aligned copies of `coef` and of its gradient pay
 FEW_PIECE_ROWS = 64  # threads are left idle rather than have their scratch cut pieces below this
 SPARSE_PIECE_ROWS = 16 * block_sizes.PIECE_ROWS  # which are so much less work

@@ -8,7 +8,7 @@ from numpy import intp
 
 from ..._runtime.jit import inline, routine
 from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import Pointer, pointer_at, prefetch, register_lanes, to_address
+from ..._simd.pointer import Pointer, lanes, pointer_at, prefetch, register_lanes, to_address
 from ..._simd.product import (
     DOT_LINES,
     TILE_BYTES,
@@ -20,9 +20,18 @@ from ..._simd.product import (
 )
 from ..._simd.strip import along
 from ..._simd.target import CACHE_LINE
-from ..._simd.vector import first_lane, fma, splat, sum_lanes
+from ..._simd.vector import first_lane, fma, load, splat, store, sum_lanes
 from ..block_sizes import DOT_DEPTH, PACKED_BYTES, PACKED_DEPTH_BYTES, STREAMED_ROWS
-from ..memory.blocks import Matrix, corner, fetch, from_corner, is_direct, read_block, rows_from
+from ..memory.blocks import (
+    Matrix,
+    corner,
+    direct_rows,
+    fetch,
+    from_corner,
+    is_direct,
+    read_block,
+    rows_from,
+)
 
 # A cursor is three integers in memory: the next address to prefetch, where to stop, and the bytes
 # for each step of a tile. It spreads the loading of the next block over this block's arithmetic.
@@ -87,10 +96,17 @@ def pack(b: Matrix, depth: int, width: int, panels: Pointer) -> None:
     """Convert a block into panels a tile wide, each contiguous, reading it in memory's order."""
     span = TILE_COLUMNS * register_lanes(panels)
     height = STREAMED_ROWS if abs(b.column_stride) < abs(b.row_stride) else max(depth, 1)
+    copied = width - width % span if is_direct(b, panels) else 0  # which needs no conversion
     for i in range(0, depth, height):
-        for j in range(0, width, span):
-            target = panels + (j * depth + i * span), span
-            read_block(corner(b, i, j), min(height, depth - i), min(span, width - j), target)
+        count = min(height, depth - i)
+        for j in range(0, copied, span):
+            source, target = direct_rows(corner(b, i, j), panels), panels + (j * depth + i * span)
+            for row in range(count):
+                for k in range(0, span, lanes(panels)):
+                    store(target + (row * span + k), load(rows_from(source, row)[0] + k))
+        for j in range(copied, width, span):
+            panel = panels + (j * depth + i * span), span
+            read_block(corner(b, i, j), count, min(span, width - j), panel)
 
 
 @inline
@@ -133,7 +149,7 @@ def multiply_rows(
     `staged` takes a block of `b` that has to be converted: `TILE_COLUMNS` rows if `a` is one tile
     high, else up to `PACKED_BYTES`.
     """
-    (n_rows, n_columns, length), lanes = shape, register_lanes(staged)
+    (n_rows, n_columns, length), per_step = shape, register_lanes(staged)
     row_bytes = max(min(length, DOT_DEPTH), 1) * (kind_of(staged) & SIZE_BITS)
     height, most = even_part(n_rows, TILE_ROWS), PACKED_BYTES // row_bytes // TILE_COLUMNS
     # If `b` comes from memory, a few rows of `a` all take each tile of it as it arrives.
@@ -150,7 +166,7 @@ def multiply_rows(
                 for j in range(0, count, TILE_COLUMNS):
                     soon = (
                         corner(b, first + j + ahead_by, top).address,
-                        lanes * b.column_stride,
+                        per_step * b.column_stride,
                         b.row_stride,
                     )
                     is_first = ahead_by < width + TILE_COLUMNS and is_direct(b, staged)
@@ -158,7 +174,7 @@ def multiply_rows(
                     size = min(height, n_rows - i), min(TILE_COLUMNS, count - j), depth
                     result, ahead = (
                         from_corner(out, i, first + j),
-                        advance(cursor, -(-depth // lanes), idle),
+                        advance(cursor, -(-depth // per_step), idle),
                     )
                     dot_tile(result, top > 0, left, rows_from(block, j), size, ahead)
 

@@ -30,7 +30,8 @@ N_SIGNS = 2
 def pays_to_pack(n_left: int, n_right: int, length: int, itemsize: int) -> bool:
     """Whether `left @ right.T` takes fewer multiply-adds' time packed than as dot products."""
     width = REGISTER_BYTES // itemsize
-    as_dots = n_left * n_right * (-(-length // width) + LANE_SUM_STEPS)
+    # A step of dot products loads more, and takes an eighth longer.
+    as_dots = n_left * n_right * (-(-length // width) * 9 / 8 + LANE_SUM_STEPS)
     return (n_left + TRANSPOSE_STEPS) * -(-n_right // width) * length < as_dots
 
 
