@@ -1,7 +1,9 @@
 """Filling the compile cache ahead of time."""
 
+import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -37,12 +39,12 @@ def precompile() -> None:
     if numba.config.DISABLE_JIT:
         return
     # The compiler uses one core, so a second process takes one precision. Whatever that one has
-    # not saved by the end, for any reason, is compiled here.
-    code = (
-        f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as own; own.compile_for('f64')"
-    )
-    command = [sys.executable, "-c", code]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL):
+    # not saved by the end is compiled here. A frozen or embedding program is no interpreter.
+    code = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.compile_for('f64')"
+    with contextlib.ExitStack() as stack:
+        if Path(sys.executable or "").name.startswith("python"):
+            command = [sys.executable, "-c", code]
+            stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
         compile_for("f32")
     compile_for("f64")
 

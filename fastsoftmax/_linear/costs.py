@@ -53,10 +53,8 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     # Threads that own rows each sweep `coef` for every block, and sum a copy of its gradient.
     shares = max(min(n_threads, n // ROWS_PER_SHARE), 1)
     block = min(max(4 * n_classes, block_sizes.SAMPLE_BLOCK), block_sizes.LARGEST_SAMPLE_BLOCK)
-    sweeps = (
-        -(-n // block) * far(job.n_products * coef_bytes)
-        + far(block * n_classes * size) * 8 * n / block
-    )
+    sweeps = -(-n // block) * far(job.n_products * coef_bytes)
+    sweeps += 8 * n / block * far(block * n_classes * size)  # through the logits
     copies = job.wanted.coef * (shares > 1) * shares * coef_bytes * FRESH_BYTE
     result = {OWNS_ROWS: Estimate((across_rows + sweeps + copies) / shares, shares)}
 

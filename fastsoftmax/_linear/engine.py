@@ -20,7 +20,8 @@ from .._runtime.binding import compiled_for
 from .._runtime.threads import WORK_PER_THREAD
 from .._simd.convert import KINDS
 from .job import Job, Wanted
-from .plan import MOST_PLANS, Launch, Plan, plan
+from .plan import MOST_PLANS, LayerPlan, plan
+from .program import Launch
 
 SEARCHED_ROWS = 1 << 16  # at a time, for the rows that count
 GATHERED_BYTES = 4 << 20  # of the rows that count, for threads that own rows: they stay in cache
@@ -79,17 +80,17 @@ class Request(NamedTuple):
         return self.scale, self.l2, self.skip_below, *self.options
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     loss: float
     bad_row: int | None  # the first that is not finite, if the rows were screened
     is_finite: bool  # whether the logits were, as far as the steps looked
-    call: "Call | None"  # which can be repeated, if the rows were all one piece
+    call: "BoundPlan | None"  # which can be repeated, if the rows were all one piece
 
 
-class Call:
+class BoundPlan:
     """A plan, with the strides of operands of certain forms. It serves any arrays like them."""
 
-    def __init__(self, plan: Plan, n_rows: int, forms: tuple) -> None:
+    def __init__(self, plan: LayerPlan, n_rows: int, forms: tuple) -> None:
         self.plan, words = plan, plan.words.copy()
         words[at.N_ROWS] = n_rows
         for line, form in zip(itertools.count(0, at.LINE), forms):
@@ -107,8 +108,8 @@ class Call:
     ) -> None:
         """`arrays` holds the `id` of each operand."""
         arguments = self.words, arrays, numbers, memory, tallies, self.plan.like
-        for program, n_shares in launches:
-            nest.run(n_shares, program, *arguments)
+        for phases, n_shares in launches:
+            nest.run(n_shares, phases, *arguments)
             if self.plan.job.screens and len(launches) > 1 and tallies[:, at.BAD_ROW].any():
                 break
 
@@ -117,7 +118,7 @@ class Call:
         plan = self.plan
         if plan.n_shares > 1:
             return self._repeat_on_threads
-        bound = plan.whole[0].program, self.words, plan.size, plan.like
+        bound = plan.program.whole[0].phases, self.words, plan.size, plan.like
         return functools.partial(compiled_for(nest.run_alone, *bound, arrays, numbers), *bound)
 
     def _repeat_on_threads(self, arrays: tuple, numbers: tuple) -> list[float]:
@@ -127,11 +128,11 @@ class Call:
             (arrays + NO_ARRAYS)[: at.N_OPERANDS],
             (numbers + NO_NUMBERS)[: at.N_NUMBERS],
         )
-        self.launch(plan.whole, arrays, numbers, memory, tallies)
+        self.launch(plan.program.whole, arrays, numbers, memory, tallies)
         return _totals(tallies)
 
 
-_cached_call = functools.lru_cache(MOST_PLANS)(Call)
+_cached_call = functools.lru_cache(MOST_PLANS)(BoundPlan)
 
 
 def forms_of(operands: Operands) -> tuple:
@@ -198,7 +199,7 @@ def job_for(sizes: tuple, dtype: np.dtype, request: Request, given_forms: tuple)
     return job._replace(stages_X=True, blanks_unused_rows=True) if avoids else job
 
 
-def run(X: Design, model: Linear, operands: Operands, request: Request) -> Outcome:
+def run(X: Design, model: Linear, operands: Operands, request: Request) -> Result:
     """One pass over the rows. It fills those of the `operands` that are results."""
     operands = _with_layer(X, model, operands)
     n_entries = int(operands.indptr[-1] - operands.indptr[0]) if X.is_sparse else None
@@ -208,14 +209,14 @@ def run(X: Design, model: Linear, operands: Operands, request: Request) -> Outco
     memory, tallies = X.workspace(chosen.size), np.zeros((chosen.n_shares, at.N_TALLIES))
     if chosen.piece_rows >= X.shape[0] and not chosen.job.gathered_bytes:
         call = _cached_call(chosen, X.shape[0], forms)
-        call.launch(chosen.whole, tuple(map(id, operands)), numbers, memory, tallies)
+        call.launch(chosen.program.whole, tuple(map(id, operands)), numbers, memory, tallies)
     else:
         call = None
         _run_in_pieces(chosen, operands, request, memory, tallies)
     X.release(memory)
     totals = _totals(tallies)
     bad_row = int(totals[at.BAD_ROW]) - 1 if totals[at.BAD_ROW] else None
-    return Outcome(totals[at.LOSS], bad_row, not totals[at.NOT_FINITE], call)
+    return Result(totals[at.LOSS], bad_row, not totals[at.NOT_FINITE], call)
 
 
 def _totals(tallies: NDArray) -> list[float]:
@@ -226,13 +227,13 @@ def _totals(tallies: NDArray) -> list[float]:
 
 
 def _run_in_pieces(
-    plan: Plan, operands: Operands, request: Request, memory: NDArray, tallies: NDArray
+    plan: LayerPlan, operands: Operands, request: Request, memory: NDArray, tallies: NDArray
 ) -> None:
     def launch(launches: list[Launch], n_rows: int, piece: Operands) -> None:
         arrays, call = tuple(map(id, piece)), _cached_call(plan, n_rows, forms_of(piece))
         call.launch(launches, arrays, request.numbers, memory, tallies)
 
-    (before, each, after), model = plan.launches, operands._replace(X=None, grad_X=None)
+    (before, each, after, _), model = plan.program, operands._replace(X=None, grad_X=None)
     launch(before, 0, model)
     for rows in _pieces(plan, operands, request):
         piece, is_listed = _piece_of(operands, rows), not isinstance(rows, slice)
@@ -261,7 +262,7 @@ def _piece_of(operands: Operands, rows: RowIndex) -> Operands:
     return operands._replace(X=X, **parts)
 
 
-def _pieces(plan: Plan, operands: Operands, request: Request) -> Iterator[RowIndex]:
+def _pieces(plan: LayerPlan, operands: Operands, request: Request) -> Iterator[RowIndex]:
     """The rows that count, in even pieces. The results of the others are set to zero."""
     job, ignored = plan.job, request.options.ignore_index
     avoids = job.gathered_bytes and request.avoids_unused_rows

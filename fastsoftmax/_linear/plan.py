@@ -11,24 +11,16 @@ into residuals, and the gradients' products. The nests differ in what each threa
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from .._input.memory import check_memory
 from .._kernels import block_sizes
 from .._kernels.linear import call as at
-from .._kernels.linear import csr, dense, skipping, steps
-from .._kernels.linear.formulas import formula_for
-from .._kernels.linear.nest import MOST_STEPS
 from .._kernels.linear.scratch import choose_blocks, lay_out
 from .._runtime import routes
-from .._runtime.jit import routine_address
 from .._runtime.threads import count_shares
 from .costs import estimates
 from .job import Job
+from .program import Program, write_program
 
 MOST_PLANS = 1024
 # A row's prediction has the same bits among any number of rows, so the order of its sums is always
@@ -39,48 +31,45 @@ FEW_PIECE_ROWS = 64  # threads are left idle rather than have their scratch cut 
 SPARSE_PIECE_ROWS = 16 * block_sizes.PIECE_ROWS  # which are so much less work
 
 
-class Phase(NamedTuple):
-    by_rows: bool
-    steps: list[Callable[..., None] | None]
-    n_shares: int
-
-
-class Launch(NamedTuple):
-    program: NDArray
-    n_shares: int
-
-
-def plan(job: Job) -> "Plan":
+def plan(job: Job) -> "LayerPlan":
     route = routes.current
     return _cached(job, count_shares(job.work, 1 << 30), route.nest, route.piece_rows)
 
 
 @functools.lru_cache(MOST_PLANS)
-def _cached(job: Job, n_threads: int, nest: str | None, most_rows: int | None) -> "Plan":
+def _cached(job: Job, n_threads: int, nest: str | None, most_rows: int | None) -> "LayerPlan":
+    chosen = _choose(job, n_threads, nest, most_rows)
+    check_memory(chosen.size, f"a pass over {job.n_classes:,} x {job.n_features:,} coefficients")
+    chosen.program = write_program(job, chosen.words, chosen.piece_rows)
+    return chosen
+
+
+def _choose(job: Job, n_threads: int, forced: str | None, most_rows: int | None) -> "LayerPlan":
+    """The quickest whose scratch fits, or else the smallest."""
     choices = estimates(job, n_threads)
-    if nest is not None and routes.NESTS.index(nest) in choices:
-        return Plan(job, routes.NESTS.index(nest), choices[routes.NESTS.index(nest)][1], most_rows)
-    if job.is_prediction and job.n_classes <= block_sizes.CLASS_TILE:
+    if forced is not None and (nest := routes.NESTS.index(forced)) in choices:
+        choices = {nest: choices[nest]}
+    elif job.is_prediction and job.n_classes <= block_sizes.CLASS_TILE:
         choices.pop(at.OWNS_CLASSES, None)  # it would sum the exponentials in another order
-    plans = [
-        Plan(job, n, choices[n].n_shares, most_rows)
-        for n in sorted(choices, key=choices.__getitem__)
-    ]
-    fitting = (each for each in plans if each.size <= job.scratch_bytes)
-    # A CSR matrix's sums have no cap but their number of copies, which the estimates allow for.
-    return plans[0] if job.is_sparse else next(fitting, min(plans, key=lambda each: each.size))
+    plans = []
+    for nest in sorted(choices, key=choices.__getitem__):
+        plans.append(LayerPlan(job, nest, choices[nest].n_shares, most_rows or job.n_rows))
+        # A CSR matrix's sums have no cap but on their copies, which the estimates allow for.
+        if job.is_sparse or plans[-1].size <= job.scratch_bytes:
+            return plans[-1]
+    return min(plans, key=lambda each: each.size)
 
 
-class Plan:
+class LayerPlan:
     """`words` is the start of what `call` describes, and `size` the bytes of scratch."""
 
-    def __init__(self, job: Job, nest: int, n_shares: int, most_rows: int | None) -> None:
+    program: Program  # only of the plan that is chosen, since writing it compiles its steps
+
+    def __init__(self, job: Job, nest: int, n_shares: int, most_rows: int) -> None:
         self.job, self.nest, self.n_shares, self.like = job, nest, n_shares, job.dtype.type(0)
         is_staged = nest != at.OWNS_ROWS
         usual = SPARSE_PIECE_ROWS if job.is_sparse else block_sizes.PIECE_ROWS
-        self.piece_rows = max(
-            min(job.n_rows, most_rows or job.n_rows, usual if is_staged else job.n_rows), 1
-        )
+        self.piece_rows = max(min(job.n_rows, most_rows, usual if is_staged else job.n_rows), 1)
         if is_staged and not job.is_sparse:
             self._shrink_to_fit()
         self.words, self.size = self._lay_out(self.n_shares, self.piece_rows)
@@ -103,10 +92,9 @@ class Plan:
     def _lay_out(self, n_shares: int, piece_rows: int) -> tuple[list[int], int]:
         job, nest, words = self.job, self.nest, [0] * at.N_WORDS
         is_dense, wanted, owns_rows = not job.is_sparse, job.wanted, nest == at.OWNS_ROWS
-        has_many_classes = job.n_classes > block_sizes.CLASS_TILE
-        along = nest == at.OWNS_CLASSES or (
-            has_many_classes and (job.is_prediction or job.is_sparse)
-        )
+        # A sample's logits are contiguous if threads own classes, or if that spares a transpose.
+        is_by_sample = job.is_prediction or job.is_sparse
+        along = nest == at.OWNS_CLASSES or (is_by_sample and job.n_classes > block_sizes.CLASS_TILE)
         settings = {
             at.N_FEATURES: job.n_features,
             at.N_CLASSES: job.n_classes,
@@ -123,13 +111,10 @@ class Plan:
         n_rows = PREDICTED_ROWS if job.is_prediction else piece_rows
         block = choose_blocks(words, n_rows, job.dtype.itemsize)  # type: ignore[arg-type]
 
-        # Where a sample's logits are contiguous, `coef` is converted as it is packed.
-        aligns = is_dense and owns_rows and job.n_rows >= ALIGNED_ROWS
-        packs = (
-            job.converts_coef
-            if job.is_sparse
-            else not along and (job.converts_coef or (aligns and not words[at.PACKS_FORWARD]))
-        )
+        aligns, packs = is_dense and owns_rows and job.n_rows >= ALIGNED_ROWS, job.converts_coef
+        if is_dense:  # `coef` as a right operand is converted a block at a time instead
+            packs = not along and (packs or (aligns and not words[at.PACKS_FORWARD]))
+        skips = job.skips and nest == at.OWNS_CLASSES
         # A float64 copy of a gradient that has no copies anyway may take an eighth of the scratch.
         can_flush = owns_rows or 64 * job.n_classes * job.n_features <= job.scratch_bytes
         is_long = job.n_rows > block_sizes.FLUSH_SAMPLES * (n_shares if owns_rows else 1)
@@ -137,8 +122,8 @@ class Plan:
             at.CLASS_SUMS: wanted.intercept,
             at.EARLIER_SUMS: wanted.coef and is_dense and is_long and can_flush,
             at.PARTIAL_GRAD_X: wanted.X,
-            at.SKIPPED: self.skips,
-            at.SKIPPED_TILES: self.skips,
+            at.SKIPPED: skips,
+            at.SKIPPED_TILES: skips,
             at.SUMS: wanted.coef and (job.is_sparse or aligns or (owns_rows and n_shares > 1)),
             at.PACKED_COEF: packs,
             at.PACKED_SECOND_COEF: packs and job.has_second_layer,
@@ -153,82 +138,3 @@ class Plan:
             words[line] = int(is_needed)
         n_rows = min(block, piece_rows) if owns_rows else piece_rows
         return words, lay_out(words, n_rows, job.dtype.itemsize)  # type: ignore[arg-type]
-
-    @property
-    def skips(self) -> bool:
-        return self.job.skips and self.nest == at.OWNS_CLASSES
-
-    def _piece_phases(self) -> list[Phase]:
-        job, wanted, shares = self.job, self.job.wanted, self.n_shares
-        load = [dense.stage if job.stages_X else None]
-        forward = [csr.forward if job.is_sparse else dense.forward]
-        formula = [
-            steps.screen if job.screens else None,
-            formula_for(job.task),
-            dense.square if job.squares and not job.is_sparse else None,
-        ]
-        sparse_product = csr.backward_squares if job.squares else csr.backward
-        product = sparse_product if job.is_sparse else dense.backward
-        backward = [
-            steps.add_class_sums if wanted.intercept else None,
-            skipping.sparse_backward if self.skips else None,
-            product if wanted.coef or wanted.X else None,
-        ]
-        store = [dense.write_grad_X if wanted.X else None]
-        if self.nest == at.OWNS_ROWS:
-            return [Phase(True, [*load, *forward, *formula, *backward, *store], shares)]
-        row_shares = min(shares, self.piece_rows)
-        rest = [Phase(False, [*backward], shares), Phase(True, [*store], row_shares)]
-        if self.nest == at.OWNS_FEATURES:
-            return [Phase(True, [*load, *forward, *formula], row_shares), *rest]
-        by_classes = Phase(False, [*forward], shares)
-        return [
-            Phase(True, [*load], row_shares),
-            by_classes,
-            Phase(True, [*formula], row_shares),
-            *rest,
-        ]
-
-    def _outer_phases(self) -> tuple[list[Phase], list[Phase]]:
-        """What comes before the first piece, and after the last."""
-        job, wanted, words = self.job, self.job.wanted, self.words
-        shares = min(count_shares(job.n_classes * job.n_features / 2, 1 << 30), self.n_shares)
-        prepare = steps.prepare if words[at.ZEROED_BYTES] or words[at.PACKED_COEF] else None
-        finish = [
-            (csr.collect if job.is_sparse else dense.collect) if wanted.coef else None,
-            dense.penalise if job.penalises and not job.is_sparse else None,
-            steps.collect_class_sums if wanted.intercept else None,
-        ]
-        put_back = skipping.put_back if self.skips and wanted.coef else None
-        after = [Phase(False, finish, shares), Phase(False, [put_back], self.n_shares)]
-        return [Phase(False, [prepare], shares)], after
-
-    @functools.cached_property
-    def launches(self) -> tuple[list[Launch], ...]:
-        """Those before the first piece, for each, and after the last. It compiles the steps."""
-        check_memory(
-            self.size,
-            f"a pass over {self.job.n_classes:,} classes and {self.job.n_features:,} features",
-        )
-        before, after = self._outer_phases()
-        return tuple(list(self._programs(part)) for part in (before, self._piece_phases(), after))
-
-    @functools.cached_property
-    def whole(self) -> list[Launch]:
-        """The same for rows that are all one piece. A single share needs only one launch."""
-        launches = [launch for part in self.launches for launch in part]
-        if self.n_shares > 1:
-            return launches
-        return [Launch(np.concatenate([launch.program for launch in launches]), 1)]
-
-    def _programs(self, phases: list[Phase]) -> Iterator[Launch]:
-        for by_rows, chosen, n_shares in phases:
-            addresses: list[Any] = [_address(step, self.job.dtype) for step in chosen if step]
-            if addresses:
-                row = [int(by_rows), *addresses, *[0] * (MOST_STEPS - len(addresses))]
-                yield Launch(np.array([row]), n_shares)
-
-
-@functools.cache
-def _address(step: Callable[..., None], dtype: np.dtype) -> Any:
-    return routine_address(step, (0, 0, 0, dtype.type(0)))

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 
 from .._runtime import routes
 from .._runtime.threads import count_shares
-from .engine import SMALL_WORK, Call
+from .engine import SMALL_WORK, BoundPlan
 from .plan import MOST_PLANS
 
 LARGE_WORK = 50 * SMALL_WORK  # beside which reading takes no time, and checks labels faster
@@ -21,7 +21,7 @@ class Shortcut:
     A prediction's takes only the first four operands and one number, since each costs time.
     """
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: BoundPlan) -> None:
         self.call, self.job, self.route = call, call.plan.job, routes.current
         self.dtype, self.work = self.job.dtype, self.job.work
         self.n_threads = count_shares(self.work, 1 << 30)
@@ -35,7 +35,7 @@ class Shortcut:
 _known: dict[Hashable, Shortcut] = {}
 
 
-def remember(key: Hashable, call: Call | None) -> None:
+def remember(key: Hashable, call: BoundPlan | None) -> None:
     if len(_known) >= MOST_PLANS:
         _known.clear()
     if call is not None and call.plan.job.work < LARGE_WORK:

@@ -146,10 +146,10 @@ def predict(X: Design, task: Task, model: Linear, out: NDArray, key: Hashable = 
         if not is_stored and model.centre is None and X.n_entries < X.shape[1]:
             X, columns = X.entry_by_entry()  # which costs less than converting all of `coef`
             model = model._replace(coef=model.coef[:, columns])
-    outcome = run(X, model, Operands(results=out), Request(task))
+    result = run(X, model, Operands(results=out), Request(task))
     if key is not None:
-        remember(key, outcome.call)
-    return outcome.is_finite
+        remember(key, result.call)
+    return result.is_finite
 
 
 def predicted(

@@ -32,7 +32,7 @@ DOT_LINES = 2  # that each step of dot products prefetches
 GATHER_COLUMNS = 6  # registers
 
 intp = cgutils.intp_t
-Step = Callable[[Value], tuple[Iterator[Value], list[Value]]]
+Loads = Callable[[Value], tuple[Iterator[Value], list[Value]]]
 
 
 def _window(rows: Rows, n_rows: int, n_columns: int, step: int = 1) -> NDArray:
@@ -100,7 +100,7 @@ class _Tile:
         totals = iter(sums)
         return [self.code.math("fmuladd", a, b, next(totals)) for a in left for b in right]
 
-    def loop(self, sums: list[Value], n_steps: Value, operands: Step) -> list[Value]:
+    def loop(self, sums: list[Value], n_steps: Value, operands: Loads) -> list[Value]:
         build = self.build
         slots = [cgutils.alloca_once(build, total.type) for total in sums]
         for total, slot in zip(sums, slots, strict=True):
