@@ -53,8 +53,8 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     # Threads that own rows each sweep `coef` for every block, and sum a copy of its gradient.
     shares = max(min(n_threads, n // ROWS_PER_SHARE), 1)
     block = min(max(4 * n_classes, block_sizes.SAMPLE_BLOCK), block_sizes.LARGEST_SAMPLE_BLOCK)
-    sweeps = -(-n // block) * far(job.n_products * coef_bytes)
-    sweeps += 8 * n / block * far(block * n_classes * size)  # through the logits
+    through_logits = 8 * n / block * far(block * n_classes * size)
+    sweeps = -(-n // block) * far(job.n_products * coef_bytes) + through_logits
     copies = job.wanted.coef * (shares > 1) * shares * coef_bytes * FRESH_BYTE
     result = {OWNS_ROWS: Estimate((across_rows + sweeps + copies) / shares, shares)}
 
@@ -62,18 +62,21 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     shares = max(min(n_threads, n_classes // lanes), 1)
     arithmetic = products * padded(n_classes, shares * lanes) / n_classes / (2 if job.skips else 1)
     along_rows = n * (ROW_REDUCTIONS + padded(n_classes, 2 * lanes) * EXPONENTIALS / lanes)
-    moved = n_pieces * job.n_products * far(coef_bytes) + 2 * n * n_classes * size * SHARED_BYTE
+    passed_logits = 2 * n * n_classes * size * SHARED_BYTE
+    moved = n_pieces * job.n_products * far(coef_bytes) + passed_logits
     each = n * d * size * SHARED_BYTE * (1 + job.wanted.X) + launches(shares)
     result[OWNS_CLASSES] = Estimate((arithmetic + along_rows + moved) / shares + each, shares)
 
     # Threads that own features share one gradient, and read X from memory again to make it.
+    # Each sweeps all of `coef` for its rows' logits, and reads all the others' residuals.
     if job.wanted.coef or job.wanted.X:
         shares = max(min(n_threads, d * size // TILE_BYTES), 1)
-        forward_shares = min(shares, -(-n // 4))
+        forward_shares = max(min(shares, -(-n // 4)), 1)
         moved = n * d * size * SHARED_BYTE * (n * d * size > 16 * CACHE_BYTES)
-        moved += -(-n // block) * far(coef_bytes) + n_pieces * far(coef_bytes)
-        cycles = (across_rows + moved) * (1 / shares + 1 / max(forward_shares, 1)) / 2
-        result[OWNS_FEATURES] = Estimate(cycles + launches(shares), shares)
+        moved += through_logits + n_pieces * (job.n_products - 1) * far(coef_bytes)
+        cycles = (across_rows + moved) * (1 / shares + 1 / forward_shares) / 2
+        each = -(-n // (block * forward_shares)) * far(coef_bytes) + launches(shares)
+        result[OWNS_FEATURES] = Estimate(cycles + each + passed_logits * (shares > 1), shares)
     return result
 
 

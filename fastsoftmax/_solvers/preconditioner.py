@@ -144,8 +144,9 @@ class Blocks:
         np.copyto(diagonals, exact, "same_kind", where=exact > MISSED * diagonals)
 
     def __call__(self, gradient: NDArray) -> NDArray:
-        rows = gradient.T.copy()
-        rows[:, :-1] -= gradient[-1][:, None] * self.origin
+        # The classes' mean is taken out both before and after, so that the inverse is symmetric.
+        rows = np.subtract(gradient.T, gradient.mean(axis=1), order="C")
+        rows[:, :-1] -= rows[:, -1:] * self.origin
         if self.groups is None:
             rows = self.factors.solve(rows) * self.boosts[:, None]
         else:

@@ -201,7 +201,8 @@ def trained_layer(rng, n, d, n_classes):
 def test_skip_below_keeps_the_loss_and_nearly_the_gradients(rng, options):
     problem = trained_layer(rng, 600, 300, 3000)
     exact_X, grad_X = np.empty((2, 600, 300), np.float32)
-    exact = fs.loss_grad(*problem, grad_X=exact_X, **options)
+    with routes.force(nest="classes"):  # the one that can skip, so that the sums' order is the same
+        exact = fs.loss_grad(*problem, grad_X=exact_X, **options)
     errors = []
     for skip_below in 2**-10, 2**-14, 2**-100:
         result = fs.loss_grad(*problem, grad_X=grad_X, skip_below=skip_below, **options)

@@ -1,5 +1,6 @@
 """When a new Numba moves something that the package leans on, the failing test has its name."""
 
+import inspect
 import pkgutil
 import re
 
@@ -19,22 +20,24 @@ NEEDED = [
 
 def holders(owner, name):
     found = pkgutil.resolve_name("numba.{}:{}".format(*owner.partition(":")[::2]))
-    return [each for each in getattr(found, "__mro__", [found]) if name in vars(each)]
+    if isinstance(found, type):
+        return [base for base in found.__mro__ if name in vars(base)]
+    return [found] if inspect.ismodule(found) else []
 
 
-@pytest.mark.parametrize(("owner", "name"), [pair for pair in NEEDED if holders(*pair)])
+# A constructor mentions the first three, which the next test covers. The last is in a C type.
+KEPT = "_finalized", "_library_class", "enable_nrt", "consts"
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [pair for pair in NEEDED if holders(*pair) and pair[1] not in KEPT]
+)
 def test_a_name_that_numba_has_dropped_is_reported(owner, name, monkeypatch):
     numba_internals.require(owner, name)
-    with monkeypatch.context() as patch:
-        for holder in holders(owner, name):
-            patch.delattr(holder, name)
-        try:
-            numba_internals.require(owner, name)
-        except ImportError as error:
-            message = str(error)
-        else:  # an instance has it too
-            message = None
-    assert name in ("_finalized", "enable_nrt") if message is None else f".{name}, which" in message
+    for holder in holders(owner, name):
+        monkeypatch.delattr(holder, name)
+    with pytest.raises(ImportError, match=rf"\.{name}, which Numba .* does not have"):
+        numba_internals.require(owner, name)
 
 
 def test_an_attribute_that_numba_no_longer_sets_is_reported(monkeypatch):
