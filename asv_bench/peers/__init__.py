@@ -16,7 +16,6 @@ SECTIONS = {
     "rows": ("performance.md", kernels.beside_onnx),
     "distilgpt2": ("language-models.md", many_classes.distilgpt2),
     "classes": ("language-models.md", many_classes.other_shapes),
-    "classes_avx2": ("language-models.md", many_classes.on_avx2),
     "engine": ("performance.md", engine.measure),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),

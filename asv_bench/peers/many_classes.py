@@ -1,9 +1,6 @@
 """A language model's output layer, beside PyTorch and beside bare matrix products."""
 
 import functools
-import os
-import subprocess
-import sys
 import time
 from pydoc_data.topics import topics
 
@@ -25,12 +22,6 @@ SHAPES = [
 ]
 BLAS, PAUSE = "BLAS", 0.15  # seconds; idle BLAS threads spin for 0.12
 AGREEMENT = 1e-3
-AVX2 = {
-    "NUMBA_CPU_FEATURES": "+sse4.1,+avx,+avx2,+fma,+f16c,+bmi2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-}
 
 
 def _distilgpt2_layer():
@@ -154,9 +145,9 @@ def distilgpt2():
     return Section("\n\n".join(body), [(job, "PyTorch", times["PyTorch"] / times[OURS])])
 
 
-def other_shapes(shapes=SHAPES):
+def other_shapes():
     rows = []
-    for shape in shapes:
+    for shape in SHAPES:
         layer, row = trained_layer(*shape), [" x ".join(f"{length:,}" for length in shape)]
         for job in gradients, token_losses:
             try:
@@ -164,14 +155,6 @@ def other_shapes(shapes=SHAPES):
             except ImportError:
                 return "This table needs PyTorch."
             row += [duration(times[OURS]), ratio(times["PyTorch"] / times[OURS])]
-        print(*row, sep=" | ", file=sys.stderr, flush=True)
         rows.append(row)
     versus = "Over PyTorch's best"
     return table(["Shape", "With both gradients", versus, "The loss alone", versus], rows)
-
-
-def on_avx2():
-    """In a new process, where the kernels and PyTorch's libraries are all held to AVX2."""
-    code = f"import {__name__} as own; print(own.other_shapes(own.SHAPES[:4]))"
-    command = [sys.executable, "-X", "utf8", "-c", code]
-    return subprocess.check_output(command, env=os.environ | AVX2, encoding="utf-8").strip()

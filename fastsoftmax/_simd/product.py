@@ -192,9 +192,8 @@ def _dot_tile(code: Emitter, *args: Value) -> None:
     tile, build, adds, ahead = _Tile(code), code.builder, args[1], args[5]
     out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 3, 4))
     right, lanes = tile.rows(b, n_columns, TILE_COLUMNS), intp(tile.lanes)
-    n_steps = build.udiv(build.sub(length, intp(1)), lanes)  # all but the last, which is masked
-    n_steps = build.select(build.icmp_signed(">", length, intp(0)), n_steps, intp(0))
-    tail = build.sub(length, build.mul(n_steps, lanes))
+    n_steps, tail = build.udiv(length, lanes), build.urem(length, lanes)
+    n_masked_steps = build.zext(build.icmp_signed("!=", tail, intp(0)), intp)
 
     def emit(height: int) -> None:
         left = tile.rows(a, n_rows, height)
@@ -206,7 +205,7 @@ def _dot_tile(code: Emitter, *args: Value) -> None:
             return loads[0], list(loads[1])
 
         sums = tile.loop([tile.zero] * (height * TILE_COLUMNS), n_steps, operands)
-        sums = tile.add_products(sums, *operands(n_steps, tail))
+        sums = tile.loop(sums, n_masked_steps, lambda _: operands(n_steps, tail))
         for i, row in guarded_rows(code, out[0], out[1], n_rows, height):
             for j, total in enumerate(_lane_sums(code, sums[i * TILE_COLUMNS :][:TILE_COLUMNS])):
                 start = tile.at(row, j * total.type.count)

@@ -154,7 +154,9 @@ def multiply_rows(
     height, most = even_part(n_rows, TILE_ROWS), PACKED_BYTES // row_bytes // TILE_COLUMNS
     # If `b` comes from memory, a few rows of `a` all take each tile of it as it arrives.
     is_streamed = n_rows <= (TILE_ROWS if is_active(cursor) else STREAMED_ROWS)
-    width = TILE_COLUMNS * (1 if is_streamed else most)
+    lead = TILE_COLUMNS * (1 if is_streamed else most)
+    # For one tile of rows the order is the same in blocks of any width, and each block has a cost.
+    width = max(n_columns, 1) if n_rows <= TILE_ROWS and is_direct(b, staged) else lead
     for top in range(0, max(length, 1), DOT_DEPTH):
         depth = min(DOT_DEPTH, length - top)
         for first in range(0, n_columns, width):
@@ -162,14 +164,14 @@ def multiply_rows(
             block = fetch(corner(b, first, top), count, depth, (staged, depth))
             for i in range(0, n_rows, height):
                 # Without a cursor, the first tiles of each column prefetch the next block.
-                ahead_by, left = width + i // height * DOT_LINES, from_corner(a, i, top)
+                ahead_by, left = lead + i // height * DOT_LINES, from_corner(a, i, top)
                 for j in range(0, count, TILE_COLUMNS):
                     soon = (
                         corner(b, first + j + ahead_by, top).address,
                         per_step * b.column_stride,
                         b.row_stride,
                     )
-                    is_first = ahead_by < width + TILE_COLUMNS and is_direct(b, staged)
+                    is_first = ahead_by < lead + TILE_COLUMNS and is_direct(b, staged)
                     idle = soon if is_first else (to_address(left[0]), 0, 0)
                     size = min(height, n_rows - i), min(TILE_COLUMNS, count - j), depth
                     result, ahead = (
