@@ -47,6 +47,10 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     def far(n_bytes: float) -> float:
         return n_bytes * FAR_BYTE * (n_bytes > CACHE_BYTES)
 
+    def reading_again(n_rows: int) -> float:
+        """X, for the gradient, if so many of its rows have left the caches since the logits."""
+        return n * d * size * SHARED_BYTE * (n_rows * d * size > 16 * CACHE_BYTES)
+
     def launches(n_shares: int) -> float:
         return n_pieces * PIECE * (n_shares > 1 or n_pieces > 1)
 
@@ -55,6 +59,7 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     block = min(max(4 * n_classes, block_sizes.SAMPLE_BLOCK), block_sizes.LARGEST_SAMPLE_BLOCK)
     through_logits = 8 * n / block * far(block * n_classes * size)
     sweeps = -(-n // block) * far(job.n_products * coef_bytes) + through_logits
+    sweeps += job.wanted.coef * reading_again(min(n, block))
     copies = job.wanted.coef * (shares > 1) * shares * coef_bytes * FRESH_BYTE
     result = {OWNS_ROWS: Estimate((across_rows + sweeps + copies) / shares, shares)}
 
@@ -72,8 +77,8 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
     if job.wanted.coef or job.wanted.X:
         shares = max(min(n_threads, d * size // TILE_BYTES), 1)
         forward_shares = max(min(shares, -(-n // 4)), 1)
-        moved = n * d * size * SHARED_BYTE * (n * d * size > 16 * CACHE_BYTES)
-        moved += through_logits + n_pieces * (job.n_products - 1) * far(coef_bytes)
+        moved = reading_again(n) + through_logits
+        moved += n_pieces * (job.n_products - 1) * far(coef_bytes)
         cycles = (across_rows + moved) * (1 / shares + 1 / forward_shares) / 2
         each = -(-n // (block * forward_shares)) * far(coef_bytes) + launches(shares)
         result[OWNS_FEATURES] = Estimate(cycles + each + passed_logits * (shares > 1), shares)

@@ -204,8 +204,10 @@ def _dot_tile(code: Emitter, *args: Value) -> None:
             loads = [(tile.load(tile.at(p, offset), count) for p in ps) for ps in (left, right)]
             return loads[0], list(loads[1])
 
-        sums = tile.loop([tile.zero] * (height * TILE_COLUMNS), n_steps, operands)
+        # The ragged end goes first, while its mask can have a register that a sum will need.
+        sums = [tile.zero] * (height * TILE_COLUMNS)
         sums = tile.loop(sums, n_masked_steps, lambda _: operands(n_steps, tail))
+        sums = tile.loop(sums, n_steps, operands)
         for i, row in guarded_rows(code, out[0], out[1], n_rows, height):
             for j, total in enumerate(_lane_sums(code, sums[i * TILE_COLUMNS :][:TILE_COLUMNS])):
                 start = tile.at(row, j * total.type.count)
