@@ -54,6 +54,17 @@ def test_text_classification(tmp_path):
     assert "topic 02: noun" in output
 
 
+def test_linear_probe():
+    transformers = pytest.importorskip("transformers")
+    try:
+        transformers.AutoConfig.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    except OSError:
+        pytest.skip("the encoder cannot be downloaded")
+    output = example("linear_probe", "--rows", "400")
+    assert figures("accuracy", output)[0] > 0.5
+    assert "MIME message. -> email" in output
+
+
 def test_hmm_forward():
     assert figures("sequences", example("hmm_forward")) == [1]
 

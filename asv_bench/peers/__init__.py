@@ -2,7 +2,18 @@
 
 import time
 
-from . import defaults, embedding, engine, fits, kernels, limits, many_classes, out_of_core, paths
+from . import (
+    defaults,
+    embedding,
+    engine,
+    fits,
+    kernels,
+    limits,
+    many_classes,
+    out_of_core,
+    paths,
+    real_fits,
+)
 from .report import publish
 
 # The README's headline figures follow this order too.
@@ -10,6 +21,7 @@ SECTIONS = {
     "images": ("performance.md", fits.images),
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
+    "real": ("performance.md", real_fits.measure),
     "defaults": ("performance.md", defaults.measure),
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),

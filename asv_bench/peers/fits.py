@@ -40,7 +40,11 @@ def small(name):
 
 def objective(coef, intercept, X, y, C=1.0, l1=False):
     """By naive NumPy in float64."""
-    coef = coef.astype(np.float64)
+    coef, intercept = np.atleast_2d(coef).astype(np.float64), np.atleast_1d(intercept)
+    if len(coef) <= 2:  # the penalty is on the log-odds, which scikit-learn has as its one row
+        coef, intercept = (
+            np.array([0 * a[0], a[-1] - a[0] * (len(a) - 1)]) for a in (coef, intercept)
+        )
     penalty = np.abs(coef).sum() if l1 else (coef**2).sum() / 2
     return ours("reference.cross_entropy")(X @ coef.T + intercept, y) + penalty / (C * len(y))
 
@@ -53,7 +57,8 @@ def logistic_regression(X, y, C=1.0, **options):
             time.perf_counter(),
             LogisticRegression(C=C, random_state=0, **options).fit(X, y),
         )
-    return time.perf_counter() - start, objective(model.coef_, model.intercept_, X, y, C)
+    seconds, l1 = time.perf_counter() - start, bool(options.get("l1_ratio"))
+    return seconds, objective(model.coef_, model.intercept_, X, y, C, l1)
 
 
 class _Stop(Exception):
@@ -100,12 +105,24 @@ def _stochastic_solver(solver, X, y, C, optimum, patience):
         epochs, last = needed, (epochs, gap)
 
 
-def _best_solver(solvers, X, y, C, optimum):
+def _l1_solver(solver, X, y, C, optimum, patience):
+    """With L1, `tol` is lowered until the gap is what we promise, since liblinear penalises the
+    intercept and gets little closer.
+    """
+    options = {"l1_ratio": 1, "max_iter": 50, "intercept_scaling": 10}
+    for tol in 10.0 ** -np.arange(2, 7):
+        seconds, value = logistic_regression(X, y, C, solver=solver, tol=tol, **options)
+        if (gap := value / optimum - 1) <= 10 * GAP or seconds > patience / 20:
+            break
+    return seconds, gap
+
+
+def best_solver(solvers, X, y, C, optimum, l1=False, patience=LONGEST):
     """The fastest to reach the gap, or the closest if none does."""
-    results, patience = [], LONGEST
+    results = []
     for solver in solvers:
         run = _stochastic_solver if solver.startswith("sag") else _batch_solver
-        seconds, gap = run(solver, X, y, C, optimum, patience)
+        seconds, gap = (_l1_solver if l1 else run)(solver, X, y, C, optimum, patience)
         print(f"{solver}: {duration(seconds)} for a gap of {gap:.1e}", flush=True)
         if reached := gap <= 1.5 * GAP:  # its own float32 objective may have been a little off
             patience = min(patience, seconds)
@@ -115,19 +132,23 @@ def _best_solver(solvers, X, y, C, optimum):
 
 def _our_fit(X, y, **options):
     call = functools.partial(ours("fit"), X, y, **options)
-    model = call()
-    return float(
-        np.median(timeit.repeat(call, number=1, repeat=3 if X.shape[0] > 1e4 else 25))
-    ), model
+    call()
+    start, model = time.perf_counter(), call()
+    times = [time.perf_counter() - start]
+    times += timeit.repeat(
+        call, number=1, repeat=0 if times[0] > 5 else 2 if times[0] > 0.1 else 24
+    )
+    return float(np.median(times)), model
 
 
 HEADER = ["Data", "Time", "Proved gap", "scikit-learn's best", "Its time", "Its gap", "Speed-up"]
 
 
-def _race(name, X, y, peer, C=1.0):
+def race(name, X, y, peer, C=1.0, l1_ratio=0):
     """The peer's gap is from our own fit, which can only flatter it."""
-    seconds, model = _our_fit(X, y, C=C)
-    peer_seconds, peer_gap, solver = peer(X, y, C, objective(model.coef, model.intercept, X, y, C))
+    seconds, model = _our_fit(X, y, C=C, l1_ratio=l1_ratio)
+    optimum = objective(model.coef, model.intercept, X, y, C, bool(l1_ratio))
+    peer_seconds, peer_gap, solver = peer(X, y, C, optimum)
     theirs = [f"`{solver}`", duration(peer_seconds), f"{max(peer_gap, 0):.0e}"]
     return [name, duration(seconds), f"{model.gap:.0e}", *theirs, ratio(peer_seconds / seconds)]
 
@@ -140,7 +161,7 @@ def images():
     if not FASHION_MNIST.exists():
         return "Not measured: it needs Debian's `dataset-fashion-mnist`."
     X, y = fashion_mnist(np.float32)
-    row = _race("Fashion-MNIST, float32", X, y, functools.partial(_best_solver, ["newton-cg"]))
+    row = race("Fashion-MNIST, float32", X, y, functools.partial(best_solver, ["newton-cg"]))
     call = functools.partial(ours("fit"), X, y)
     model = call()
     note = (
@@ -154,8 +175,8 @@ def images():
 def text():
     if not WORDNET.exists():
         return "Not measured: it needs Debian's `wordnet-base`."
-    (X, y), peer = wordnet(), functools.partial(_best_solver, ["sag"])
-    rows = [_race(f"WordNet, `C={C}`", X, y, peer, C) for C in (1, 10)]
+    (X, y), peer = wordnet(), functools.partial(best_solver, ["sag"])
+    rows = [race(f"WordNet, `C={C}`", X, y, peer, C) for C in (1, 10)]
     call = functools.partial(ours("fit"), X, y)
     its_call = functools.partial(logistic_regression, X, y, solver="sag", max_iter=1)
     note = f"At `C=1` it takes {_megabytes(call)} beyond `X`, and `sag` {_megabytes(its_call)}."
@@ -170,5 +191,5 @@ def small_sets():
         return np.median(seconds), values[0] / optimum - 1, "newton-cholesky"
 
     return table(
-        HEADER, [_race(name, *small(name), newton_cholesky) for name in ("iris", "wine", "digits")]
+        HEADER, [race(name, *small(name), newton_cholesky) for name in ("iris", "wine", "digits")]
     )

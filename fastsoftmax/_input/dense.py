@@ -45,6 +45,13 @@ class Dense(Design):
     def take(self, rows: Any) -> NDArray:
         return self.array[rows]
 
+    def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
+        columns = np.flatnonzero(limits < np.inf)
+        middle = np.zeros(len(columns)) if origin is None else origin[columns]
+        distances = np.abs(self.array[:, columns] - middle)
+        rows, places = np.nonzero(distances > limits[columns])
+        return rows, columns[places], distances[rows, places]
+
     def refuse_row(self, row: int) -> NoReturn:
         """For a row that is known not to be finite."""
         values = self.array[row_index(self.array, np.array([row]))][0]

@@ -4,13 +4,14 @@ import builtins
 import contextlib
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .dtypes import is_float
 
+Storage = TypeVar("Storage", bound="Design")
 RowIndex = slice | NDArray  # consecutive, or listed
 
 
@@ -36,6 +37,13 @@ class Design(ABC):
         result.offset = offset
         return result
 
+    def retyped(self, storage: type[Storage]) -> Storage:
+        """What a copy in another storage starts from: all but the entries."""
+        other = object.__new__(storage)
+        other.shape, other.dtype, other._idle = self.shape, self.dtype, []
+        other.feature_names, other.offset = self.feature_names, self.offset
+        return other
+
     def _part(self, rows: builtins.slice) -> Self:
         """What a `slice` of any storage starts from."""
         part = self.with_offset(None if self.offset is None else self.offset[rows])
@@ -60,6 +68,10 @@ class Design(ABC):
     @abstractmethod
     def take(self, rows: Any) -> NDArray:
         """A few rows, as a dense array."""
+
+    @abstractmethod
+    def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
+        """The rows, columns and distances of the cells that are further than that from `origin`."""
 
     @abstractmethod
     def _first_non_finite(self) -> tuple[int, int, float] | None: ...

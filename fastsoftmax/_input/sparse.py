@@ -10,6 +10,7 @@ from .._kernels.linear import csr
 from .._kernels.linear.survey import has_repeats
 from .._kernels.memory.blocks import matrix
 from . import checks as check
+from .dense import Dense
 from .design import Design
 from .dtypes import FLOAT64
 from .sparse_checks import csr_structure
@@ -27,6 +28,32 @@ class Sparse(Design):
         self.shape, self.data = X.shape, check.real_array(X.data, "X")
         self.dtype = self.data.dtype
         self.indices, self.indptr = csr_structure(X)
+
+    @classmethod
+    def from_dense(cls, X: Dense, most_entries: float) -> Self | None:
+        """A copy, unless it has more entries than that."""
+        pieces, n_entries = [], 0
+        for rows in check.row_chunks(*X.shape):
+            block = X.array[rows]
+            i, j = np.divmod(np.flatnonzero(block != 0), X.shape[1])
+            if (n_entries := n_entries + len(i)) > most_entries:
+                return None
+            pieces.append((block[i, j], j.astype(np.int32), np.bincount(i, minlength=len(block))))
+        sparse = X.retyped(cls)
+        sparse.data, sparse.indices, counts = map(np.concatenate, zip(*pieces, strict=True))
+        sparse.indptr = np.append(0, counts.cumsum())
+        return sparse
+
+    def to_dense(self) -> Dense:
+        """A copy, of rows that repeat no entry."""
+        dense = self.retyped(Dense)
+        dense.array = np.zeros(self.shape, self.dtype)
+        for rows in check.row_chunks(*self.shape):
+            bounds = self.indptr[rows.start : rows.stop + 1]
+            entries, starts = slice(bounds[0], bounds[-1]), np.arange(len(bounds) - 1)
+            places = np.repeat(starts * self.shape[1], np.diff(bounds)) + self.indices[entries]
+            dense.array[rows].ravel()[places] = self.data[entries]
+        return dense
 
     @property
     def n_entries(self) -> int:
@@ -93,6 +120,14 @@ class Sparse(Design):
         block = np.zeros((len(counts), self.shape[1]))
         np.add.at(block, (owners, self.indices[entries]), self.data[entries])
         return block
+
+    def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
+        X = self if origin is None else self.about(origin)
+        entries = slice(X.indptr[0], X.indptr[-1])
+        columns, distances = X.indices[entries], np.abs(X.data[entries].astype(FLOAT64))
+        far = np.flatnonzero(distances > limits[columns])
+        rows = np.searchsorted(X.indptr, X.indptr[0] + far, "right") - 1
+        return rows, columns[far], distances[far]
 
     def _first_non_finite(self) -> tuple[int, int, float] | None:
         found = check.find_first(

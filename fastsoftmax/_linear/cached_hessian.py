@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from .._input import checks as check
 from .._input.samples import Samples
 from .._input.sparse import Sparse
+from .._kernels.block_sizes import SPARSE_PREFETCH
 from .._kernels.linear import cached_hessian as kernel
 from .._kernels.linear.formulas import Task
 from .._kernels.memory.blocks import ROW_ALIGNMENT, aligned_zeros, padded
@@ -35,6 +36,7 @@ class CachedHessian:
         with np.errstate(over="ignore"):
             self.data = np.insert(X.data[entries].astype(np.float32), ends, 1)
         self.places = np.insert(X.indices[entries].astype(np.intp), ends, n_features) * step
+        self.places = np.append(self.places, np.zeros(SPARSE_PREFETCH, np.intp))
         self.indptr = np.append(0, ends) + np.arange(n_samples + 1)
         self.masses = (block.masses(slice(None)) * (scale * n_samples)).astype(np.float32)
 
@@ -62,4 +64,6 @@ class CachedHessian:
         self.v.ravel()[self.free] = direction / size
         rows = self.data, self.places, self.indptr, self.masses
         kernel.multiply(len(self.sums), *rows, self.p, self.v, self.scratch, self.sums)
-        return self.sums[:, self.free].sum(axis=0, dtype=np.float64) * (size / len(self.masses))
+        return self.sums.take(self.free, axis=1).sum(axis=0, dtype=np.float64) * (
+            size / len(self.masses)
+        )

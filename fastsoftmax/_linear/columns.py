@@ -11,7 +11,7 @@ from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, over_blocks
 from .._input.sparse import Sparse
 from .._kernels.block_sizes import SAMPLE_BLOCK
-from .._kernels.linear.survey import LOGS, MASS, REACH, SQUARES, survey_csr, survey_dense
+from .._kernels.linear.survey import LOGS, MASS, REACH, SQUARES, STORED, survey_csr, survey_dense
 from .._kernels.memory.blocks import matrix
 from .._runtime.threads import count_shares
 from .sums import check_finite
@@ -27,6 +27,9 @@ class Columns(NamedTuple):
     reach: NDArray  # the largest distance from that
     spread: NDArray  # the geometric mean of the distances that are not zero, or zero
     root_mean_square: NDArray  # of the distances
+
+    def of(self, kept: NDArray) -> "Columns":
+        return Columns(*(measure[kept] for measure in self))
 
     def about_zero(self, which: NDArray | bool) -> "Columns":
         """With those features measured from zero. Their reach and mean square become bounds."""
@@ -104,8 +107,10 @@ def _survey_dense(X: Dense, masses: NDArray, typical: NDArray) -> NDArray:
 
 def _survey_sparse(X: Sparse, masses: NDArray, typical: NDArray) -> NDArray:
     """Of the stored entries, and of the zeros."""
+    by_column = np.c_[np.zeros((len(typical), 5)), typical]
+    survey_csr(X.arrays(), masses, by_column)
     stored, zeros = surveys = np.zeros((2, 4, len(typical)))
-    survey_csr(X.arrays(), masses, typical, zeros[MASS], stored)
+    stored[:], zeros[MASS] = by_column.T[:STORED], by_column[:, STORED]
     total = np.cumsum(masses)[-1:].sum()  # in the kernel's order, so a full column leaves nothing
     zeros[MASS] = np.maximum(total - zeros[MASS], 0) * (typical != 0)
     zeros[REACH] = np.abs(typical) * (zeros[MASS] > 0)

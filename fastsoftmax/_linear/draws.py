@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input.dense import Dense
-from .._input.samples import AnySamples, Samples
+from .._input.samples import AnySamples, Samples, over_blocks
 from .._kernels import block_sizes
 from .._kernels.linalg.gram import add_grams
 from .._kernels.linear.formulas import Task
 from .._kernels.memory.blocks import aligned_zeros, matrix
 from .._runtime.threads import count_shares
 from .engine import Linear
-from .sums import predicted
+from .sums import class_totals, predicted
+
+PARTS_BYTES = 16 << 20  # for the threads' copies of one Gram matrix
 
 
 class Draw(NamedTuple):
@@ -78,9 +80,47 @@ def _join_draws(*parts: Draw) -> Draw:
     )
 
 
+def stratified(samples: AnySamples, per_class: float) -> Samples:
+    """About so many dense rows of each class at most, weighted to stand for the rest."""
+    totals = class_totals(samples)
+    return _stratified(samples, per_class / np.where(totals > 0, totals, 1))
+
+
+def _join_samples(*parts: Samples) -> Samples:
+    X, y, weights, offset = (
+        None if arrays[0] is None else np.concatenate(arrays)
+        for arrays in zip(
+            *((p.X.take(slice(None)), p.y, p.weights, p.X.offset) for p in parts), strict=True
+        )
+    )
+    assert X is not None
+    assert y is not None
+    return Samples(Dense(X).with_offset(offset), y, weights, parts[0].n_classes)
+
+
+@over_blocks(_join_samples)
+def _stratified(block: Samples, rates: NDArray) -> Samples:
+    y, offset = block.y, block.X.offset
+    weights = np.ones(len(y)) if block.weights is None else block.weights
+    chances = weights * (rates[y] if y.ndim == 1 else np.einsum("ik,k->i", y, rates))
+    rows = np.flatnonzero(np.random.default_rng(block.X.first_row).random(len(y)) < chances)
+    X = Dense(block.X.take(rows)).with_offset(None if offset is None else offset[rows])
+    return Samples(X, y[rows], weights[rows] / np.minimum(chances[rows], 1), block.n_classes)
+
+
 def add_weighted_grams(draw: Draw, centres: NDArray, grams: NDArray) -> None:
     """Add each group's Gram matrix, about its centre and with a column of ones, to `grams`."""
     work = draw.weights.size * grams[:1].size / 2 / block_sizes.MULTIPLY_ADDS_PER_EXP
+    most_parts = min(draw.rows.shape[1] // grams.shape[1], PARTS_BYTES // grams.nbytes)
+    n_parts = count_shares(work, most_parts) if len(grams) == 1 else 1
+    if n_parts > 1:  # threads own matrices, so a lone one is made in parts
+        rows, weights = (
+            np.pad(line[0], (0, -line.size % n_parts)).reshape(n_parts, -1) for line in draw[1:]
+        )
+        parts = aligned_zeros((n_parts, *grams.shape[1:]), grams.dtype)
+        add_weighted_grams(Draw(draw.X, rows, weights), np.repeat(centres, n_parts, 0), parts)
+        grams += parts.sum(axis=0)
+        return
     n_shares = count_shares(work, len(grams))
     scratch = aligned_zeros((n_shares, block_sizes.GRAM_BLOCK, grams.shape[2]), grams.dtype)
     weights = np.ascontiguousarray(draw.weights)

@@ -1,5 +1,8 @@
 """The loss's second derivatives: all of them, those of some parameters, or the intercepts'."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,50 +16,119 @@ from .._kernels.linalg.gram import (
     assemble_parameters,
 )
 from .._kernels.linear.formulas import Task
+from .._kernels.linear.scratch import class_step
+from .._kernels.linear.sparse_gram import add_pair_grams
 from .._kernels.memory.blocks import aligned_zeros, matrix
 from .._runtime.threads import count_shares
 from .draws import Draw, add_weighted_grams
 from .engine import Linear
 from .sums import predicted
 
+SCATTERED = 3  # multiply-adds of a tile take as long as one that goes to a scattered place
+MOST_SPARSE_ENTRIES = 1 << 24  # of a Hessian that is made from CSR rows, for each thread to hold
+
 
 @over_blocks(add)
-def hessian(block: Samples, model: Linear, scale: float) -> NDArray:
-    """The loss's second derivatives, of shape `(d + 1, K, d + 1, K)`, the intercept last."""
+def hessian(block: Samples, model: Linear, scale: float, kept: NDArray | None = None) -> NDArray:
+    """The loss's second derivatives, of shape `(d + 1, K, d + 1, K)`, the intercept last.
+
+    CSR rows may be asked for only the `kept` features.
+    """
     # For k != l the block is -sum_i w_i p_ik p_il x_i x_i^T. Each row of blocks sums to zero,
     # which gives the diagonal ones without the cancellation in p - p^2.
-    size, n_classes = block.shape[1] + 1, block.n_classes
+    n_classes, n_features = block.n_classes, block.shape[1]
     first, second = np.divmod(np.flatnonzero(np.tri(n_classes, k=-1, dtype=bool)), n_classes)
-    grams = aligned_zeros((len(first), size, size), np.float64)
-    centres = np.zeros((len(first), size - 1)) + (0 if model.centre is None else model.centre)
-    for rows, p in predicted(block, Task.PROBABILITIES, model, len(first) + size + n_classes):
-        masses, X = block.masses(rows), block.X.take(rows)
-        weights = (p * (scale * masses))[first] * p[second]
-        add_weighted_grams(Draw(X, np.arange(p.shape[1])[None], weights), centres, grams)
-    result = np.zeros((size, n_classes, size, n_classes))
+    if kept is None and _sparse_work(block, n_features) < _whole_work(block):
+        kept = np.ones(n_features, bool)
+    if kept is None:
+        grams = _dense_grams(block, model, scale, first, second)
+    else:
+        grams = _sparse_grams(block, model, scale, kept)
+    result = np.zeros((grams.shape[1], n_classes) * 2)
     assemble_hessian(grams, first, second, result)
     return result
 
 
-def _work_each_way(samples: AnySamples, n_params: int) -> tuple[float, float]:
-    """Multiply-adds for the whole Hessian, and for only that of so many parameters."""
-    (n_samples, n_features), n_classes = samples.shape, samples.n_classes
-    # Gathering a row costs about as much as 16 more features; gathering its entries, 100.
-    whole = n_classes * (n_classes - 1) / 2 * (n_features + 16) ** 2
-    return n_samples * whole / 2, n_samples * (n_params + 100) ** 2 / 2
+def _dense_grams(
+    block: Samples, model: Linear, scale: float, first: NDArray, second: NDArray
+) -> NDArray:
+    size = block.shape[1] + 1
+    grams = aligned_zeros((len(first), size, size), np.float64)
+    centres = np.zeros((len(first), size - 1)) + (0 if model.centre is None else model.centre)
+    for rows, p in predicted(block, Task.PROBABILITIES, model, len(first) + size + block.n_classes):
+        masses, X = block.masses(rows), block.X.take(rows)
+        weights = (p * (scale * masses))[first] * p[second]
+        add_weighted_grams(Draw(X, np.arange(p.shape[1])[None], weights), centres, grams)
+    return grams
+
+
+def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) -> NDArray:
+    X, size, n_pairs = block.X, int(kept.sum()) + 1, math.comb(block.n_classes, 2)
+    assert isinstance(X, Sparse)
+    if model.centre is not None:
+        X, model = X.about(model.centre), model._replace(centre=None)
+    step, longest = class_step(n_pairs), int(np.diff(X.indptr).max(initial=0))
+    work = _sparse_work(block, size - 1)
+    n_shares = count_shares(
+        work / block_sizes.MULTIPLY_ADDS_PER_EXP, int(work / step) // (100 * size**2)
+    )
+    grams = np.zeros((n_shares, size, size, step))
+    values, weights = (aligned_zeros((n_shares, n + 16), np.float64) for n in (2 * longest, step))
+    scratch, columns = (
+        (values, np.empty(values.shape, np.intp), weights),
+        np.cumsum(kept) * kept - 1,
+    )
+    for rows, p in predicted(replace(block, X=X), Task.PROBABILITIES, model, block.n_classes):
+        p *= np.sqrt(scale * block.masses(rows))
+        add_pair_grams(n_shares, X.slice(rows).arrays(), columns, p, *scratch, grams)
+    half = grams[..., :n_pairs].sum(axis=0)
+    return np.ascontiguousarray((half + half.swapaxes(0, 1)).transpose(2, 0, 1))
+
+
+def _whole_work(samples: AnySamples) -> float:
+    """In multiply-adds, like the next two. Gathering a row costs about 16 more features."""
+    n_samples, n_features = samples.shape
+    return n_samples * math.comb(samples.n_classes, 2) * (n_features + 16) ** 2 / 2
+
+
+def _partial_work(samples: AnySamples, n_params: int) -> float:
+    """Gathering a row's entries costs about 100 more parameters."""
+    return samples.shape[0] * (n_params + 100) ** 2 / 2
+
+
+def _sparse_work(samples: AnySamples, n_features: int) -> float:
+    """For so many of the features. It is `inf` unless the rows are CSR, and here."""
+    X, n_entries = getattr(samples, "X", None), ((n_features + 1) * samples.n_classes) ** 2
+    if not isinstance(X, Sparse) or n_entries > MOST_SPARSE_ENTRIES:
+        return math.inf
+    lengths = np.diff(X.indptr) + 2.0
+    n_products = float(np.einsum("i,i->", lengths, lengths)) / 2
+    return SCATTERED * (
+        n_products * (class_step(math.comb(samples.n_classes, 2)) + 4) + 20 * n_entries
+    )
 
 
 def hessian_work(samples: AnySamples, n_params: int) -> float:
     """The multiply-adds of `hessian_among` that many parameters."""
-    return min(_work_each_way(samples, n_params))
+    sparse_work = _sparse_work(samples, min(n_params, samples.shape[1]))
+    return min(_whole_work(samples), _partial_work(samples, n_params), sparse_work)
 
 
 def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArray) -> NDArray:
     """The rows and columns `free` of the Hessian as a matrix."""
-    whole_work, partial_work = _work_each_way(samples, len(free))
-    if partial_work < whole_work:
+    (features, classes), kept = (
+        np.divmod(free, samples.n_classes),
+        np.zeros(samples.shape[1] + 1, bool),
+    )
+    kept[features] = kept[-1] = True
+    whole_work, partial_work = _whole_work(samples), _partial_work(samples, len(free))
+    if _sparse_work(samples, int(kept.sum()) - 1) < min(whole_work, partial_work):
+        whole = hessian(samples, model, scale, kept[:-1])
+        free = (np.cumsum(kept) - 1)[features] * samples.n_classes + classes
+    elif partial_work < whole_work:
         return _partial_hessian(samples, model, scale, free)
-    whole = hessian(samples, model, scale)
+    else:
+        whole = hessian(samples, model, scale)
     square = whole.reshape(len(whole) * samples.n_classes, -1)
     return square if len(free) == len(square) else square[free][:, free]
 

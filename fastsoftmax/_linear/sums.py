@@ -49,6 +49,13 @@ def class_totals(block: Samples) -> NDArray:
     return totals
 
 
+def targets_of(block: Samples, rows: slice) -> NDArray:
+    """Class-major, and times the rows' weights."""
+    y = block.y[rows]
+    targets = y.T if y.ndim == 2 else y == np.arange(block.n_classes)[:, None]
+    return np.multiply(targets, 1 if block.weights is None else block.weights[rows], dtype=FLOAT64)
+
+
 @over_blocks(add)
 def offset_handicaps(block: Samples) -> NDArray:
     """For each class, the weighted sum over its own rows of its offset, less the row's largest."""
@@ -56,9 +63,7 @@ def offset_handicaps(block: Samples) -> NDArray:
     if block.X.offset is None:
         return totals
     for rows in check.row_chunks(len(block.y), block.n_classes):
-        y, offset = block.y[rows], block.X.offset[rows].astype(FLOAT64)
-        targets = y if y.ndim == 2 else y[:, None] == np.arange(block.n_classes)
-        targets = targets * (1 if block.weights is None else block.weights[rows, None])
+        targets, offset = targets_of(block, rows).T, block.X.offset[rows].astype(FLOAT64)
         best = offset.max(axis=1, keepdims=True)
         behind = np.subtract(offset, best, out=np.zeros(offset.shape), where=targets > 0)
         totals += np.einsum("ik,ik->k", targets, behind)
@@ -163,15 +168,21 @@ def predicted(
         yield rows, out
 
 
-@over_blocks(lambda *parts: max(parts))
-def widest_move(block: Samples, model: Linear, step: Linear) -> float:
-    """The largest change that `step` makes in the log-odds of classes that have any probability."""
-    bare, widest = replace(block, X=block.X.with_offset(None)), 0.0
-    for (_, moves), (_, p) in zip(
+@over_blocks(lambda *parts: np.max(parts, axis=0))
+def widest_moves(block: Samples, model: Linear, step: Linear) -> NDArray:
+    """Of the changes that `step` makes in log-odds: the largest among classes that have any
+    probability, and the largest against a class that was observed.
+    """
+    bare, widest = replace(block, X=block.X.with_offset(None)), np.zeros(2)
+    for (rows, moves), (_, p) in zip(
         predicted(bare, Task.SCORES, step, block.n_classes),
         predicted(block, Task.PROBABILITIES, model, block.n_classes),
         strict=True,
     ):
-        high = moves.max(axis=0, where=p > 0, initial=-np.inf)
-        widest = (high - moves.min(axis=0, where=p > 0, initial=np.inf)).max(initial=widest)
-    return float(widest)
+        is_available = True if block.X.offset is None else -np.inf < block.X.offset[rows].T
+        pairs = (p > 0, p > 0), (is_available, targets_of(block, rows) > 0)
+        for which, (winners, losers) in enumerate(pairs):
+            high = moves.max(axis=0, where=winners, initial=-np.inf)
+            low = moves.min(axis=0, where=losers, initial=np.inf)
+            widest[which] = (high - low).max(initial=widest[which])
+    return widest

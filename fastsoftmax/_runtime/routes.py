@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 NESTS = "rows", "classes", "features"
-METHODS = "dual", "lbfgs", "cached newton", "newton-cg", "newton"
-PRECONDITIONERS = "class blocks", "pooled", "diagonal"
+METHODS = "dual", "lbfgs", "cached newton", "newton-cd", "newton-cg", "newton"
+PRECONDITIONERS = "class blocks", "rotated", "pooled", "diagonal"
 
 
 class Route(NamedTuple):
@@ -19,8 +19,9 @@ class Route(NamedTuple):
     nest: str | None = None  # what the threads of the linear layer own
     piece_rows: int | None = None  # at most, that they take in one launch
     large: bool = False  # fit every problem as if its Hessian were too dear to start with
+    keeps_storage: bool = False  # fit dense rows as dense and CSR as CSR, whatever they hold
     start_with: str | None = None  # a method, if it suits the problem
-    without: tuple[str, ...] = ()  # any of "dual", "cached newton" and "newton"
+    without: tuple[str, ...] = ()  # any method but "lbfgs" and "newton-cg"
     preconditioner: str | None = None  # the best that L-BFGS may have
     core_parameters: int | None = None  # at most, that get an exact Hessian beside a diagonal
     stages: list[str] | None = None  # receives the name of each method that fits turn to

@@ -170,12 +170,3 @@ def prefetch(address: int) -> None:
 @lowers(prefetch, types.Integer)
 def _prefetch(code: Emitter, address: Value) -> None:
     code.prefetch(code.to_pointer(address, cgutils.voidptr_t), cache_level=2)
-
-
-def prefetch_soon(address: int) -> None:
-    """The same into the level-1 cache, for a line that is about to be used."""
-
-
-@lowers(prefetch_soon, types.Integer)
-def _prefetch_soon(code: Emitter, address: Value) -> None:
-    code.prefetch(code.to_pointer(address, cgutils.voidptr_t), cache_level=1)

@@ -90,10 +90,12 @@ class _Tile:
     def splat(self, start: Value) -> Value:
         return self.code.splat(self.build.load(start, align=1), self.lanes)
 
-    def prefetch(self, start: Value, n_lines: int, cache_level: int) -> None:
-        for line in range(n_lines):
-            address = cgutils.pointer_add(self.build, start, line * CACHE_LINE)
-            self.code.prefetch(address, cache_level)
+    def table_row(self, table: Value, place: Value, ahead: Value, width: int) -> Value:
+        """The one that `place` points to. It prefetches the one that is `ahead` of that."""
+        soon = self.at(table, self.build.load(self.at(place, ahead)))
+        for offset in range(0, width * REGISTER_BYTES, CACHE_LINE):
+            self.code.prefetch(cgutils.pointer_add(self.build, soon, offset), cache_level=1)
+        return self.at(table, self.build.load(place))
 
     def add_products(self, sums: list[Value], left: Iterator[Value], right: list[Value]) -> list:
         """Each left register is loaded just before it is used, or the sums would spill."""
@@ -251,24 +253,47 @@ def gather_tile(
 
 @lowers(gather_tile, *[PointerType] * 4, BaseTuple, Integer)
 def _gather_tile(code: Emitter, *args: Value) -> None:
-    tile, build, (out, values, places, table, shape, ahead) = _Tile(code), code.builder, args
+    tile, (out, values, places, table, shape, ahead) = _Tile(code), args
     n_columns, length = code.unpack(shape)
 
     def emit(width: int) -> None:
         counts = tile.counts(n_columns, width * tile.lanes - 1)
 
         def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
-            now, soon = (build.load(tile.at(places, m)) for m in (step, build.add(step, ahead)))
-            n_lines = -(-width * REGISTER_BYTES // CACHE_LINE)
-            tile.prefetch(tile.at(table, soon), n_lines, cache_level=1)
-            left = iter([tile.splat(tile.at(values, step))])
-            return left, tile.load_row(tile.at(table, now), counts)
+            row = tile.table_row(table, tile.at(places, step), ahead, width)
+            return iter([tile.splat(tile.at(values, step))]), tile.load_row(row, counts)
 
         for j, total in enumerate(tile.loop(tile.load_row(out, [None] * width), length, operands)):
             code.store(tile.at(out, j * tile.lanes), total)
 
     for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
         emit(span // tile.lanes)
+
+
+def scatter_tile(
+    table: Pointer, values: Pointer, places: Pointer, x: Pointer, shape: tuple, ahead: int
+) -> None:
+    """`table[places[m]:] += values[m] * x`, the transpose of `gather_tile` with the same limits.
+
+    Rows of the table are padded to whole registers too, since masked stores would stall.
+    """
+    n_columns, length = shape
+    for m in range(length):
+        (table + places[m]).window(n_columns)[:] += values[m] * x.window(n_columns)
+
+
+@lowers(scatter_tile, *[PointerType] * 4, BaseTuple, Integer)
+def _scatter_tile(code: Emitter, *args: Value) -> None:
+    tile, build, (table, values, places, x, shape, ahead) = _Tile(code), code.builder, args
+    n_columns, length = code.unpack(shape)
+    for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
+        counts = tile.counts(n_columns, span)
+        right = tile.load_row(x, counts)
+        with cgutils.for_range(build, length) as step:
+            row = tile.table_row(table, tile.at(places, step.index), ahead, len(counts))
+            left = iter([tile.splat(tile.at(values, step.index))])
+            for j, total in enumerate(tile.add_products(tile.load_row(row, counts), left, right)):
+                code.store(tile.at(row, j * tile.lanes), total)
 
 
 def add_registers(out: Pointer, factor: float, x: Pointer, length: int) -> None:

@@ -35,6 +35,18 @@ def plus(x: NDArray, factor: float, y: NDArray) -> NDArray:
     return out
 
 
+def row_lengths(rows: NDArray, units: NDArray, scale: float = 1.0) -> NDArray:
+    """Each in its own unit, with no overflow of the squares, nor underflow beside `scale` units."""
+    squares = np.einsum("jk,jk->j", rows, rows)
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(squares) / units
+        doubtful = np.flatnonzero(
+            (squares == np.inf) | ((squares < 1e-280) & (scale * units < 1e-100))
+        )
+        lengths[doubtful] = np.hypot.reduce(rows[doubtful], axis=1) / units[doubtful]
+    return lengths
+
+
 def damping(dtype: np.dtype) -> float:
     """The share of a Gram matrix's diagonal that covers its rounding errors."""
     return 1e-5 if dtype == np.float32 else 1e-12

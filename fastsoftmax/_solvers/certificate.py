@@ -9,6 +9,14 @@ the *residual bound*.
 
 `a = p` has no divergence and all of the gradient. The probabilities after a linearised Newton step
 have a divergence of about the gap, and next to no slope.
+
+With only an L1 penalty, the residual bound is linear in the steepest gradient beyond the penalty.
+The *projection* is the shortest linearised step that leaves none beyond it. After that the bound is
+about `sum |theta * slope|`, which weighs a mean slope instead, and is often a hundred times less.
+
+A step cancels the gradient, and beside a far-out cell the other rows' part can be rounded away with
+it. So the rounding errors that such cells cause are measured, and added to the slope and to the
+divergence.
 """
 
 import math
@@ -17,17 +25,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input.dtypes import FLOAT64
-from .algebra import Cholesky, plus
-from .problem import Point, Problem, Proof
+from .algebra import Cholesky, plus, row_lengths
+from .problem import FARTHEST, Point, Problem, Proof
 
 _EPS = float(np.finfo(FLOAT64).eps)
-# Of a slope, in units of its feature's size times the loss, which bounds the mean residual.
+# Of a slope, as a share of its feature's unit times the loss, which bounds the mean residual.
 ROUNDING = 16 * _EPS
-# Where no penalty says how far the optimum can be, a slope beyond rounding counts as if it were
-# this many log-odds for each feature's size. So it must be brought below about 1e-13.
-FARTHEST = 1e8
 # Terms of a logit that are this large must cancel, and the digits that they lose join the bound.
 CANCELLING = 1e4
+FAR_CELL = 1000  # units; the rounding that a cell beyond this causes is measured, not assumed
+FARTHEST_IN_DOUBT = 1e4  # what `FARTHEST` is for a slope that such rounding may hide
+UNDERFLOW = 1e-296  # an objective near this has lost terms that count
 FINEST_GAP = 1e-17  # a relative gap below this is none that float64 can show
 MOST_CORRECTED_CLASSES = 2000  # for the intercepts' own (K, K) Hessian
 MOST_CORRECTIONS = 3  # of the intercepts; each leaves only what clipping and damping cost it
@@ -42,33 +50,56 @@ def least_slope(problem: Problem, theta: NDArray, gradient: NDArray) -> NDArray:
 
 
 def residual_bounds(
-    problem: Problem, point: Point, slope: NDArray, passed_on: NDArray | float = 0.0
+    problem: Problem,
+    point: Point,
+    slope: NDArray,
+    doubt: NDArray | float = 0.0,
+    distance: float = FARTHEST,
 ) -> tuple[float, float]:
-    """The most that can be gained down this `least_slope`: by the features, and the intercepts."""
-    noise = ROUNDING * min(point.value, 1) * problem.sizes - passed_on / math.sqrt(slope.shape[1])
-    lengths = np.sqrt(np.einsum("jk,jk->j", slope, slope)) - noise * math.sqrt(slope.shape[1])
-    rows = np.flatnonzero(lengths[:-1] > 0)
-    intercepts = FARTHEST * max(float(lengths[-1]), 0)
-    lengths, l1s, l2s = lengths[rows], problem.l1s[rows], problem.l2s[rows]
+    """The most that can be gained down this `least_slope`: by the features, and the intercepts.
+
+    `doubt` is how much longer each of its rows might be, over that `distance`.
+    """
+    units, scale = problem.units, min(point.value, 1) or 1
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        far, held = FARTHEST * lengths / problem.sizes[rows], lengths**2 / (2 * l2s)
-        features = held[held < far].sum() + np.sqrt((far[~(held < far)] ** 2).sum())
+        doubt, noise = np.asarray(doubt / units), ROUNDING * scale
+        lengths = row_lengths(slope, units, scale) + doubt - noise * math.sqrt(slope.shape[1])
+        if np.isnan(lengths).any():
+            return math.inf, math.inf
+        rows = np.flatnonzero(lengths[:-1] > 0)
+        intercepts = FARTHEST * max(float(lengths[-1]), 0)
+        lengths, doubt, units, l1s = lengths[rows], doubt[rows], units[rows], problem.l1s[rows]
+        held = (lengths * units / np.sqrt(2 * problem.l2s[rows])) ** 2
+        in_doubt = np.minimum(lengths, 2 * doubt)  # what rounding may have added, and may hide
+        far = FARTHEST * (lengths - in_doubt) + distance * in_doubt
+        features = held[held < far].sum() + np.hypot.reduce(far[~(held < far)], initial=0)
         if problem.l1:
-            # The L1 penalty of the optimum is no more than this point's objective.
-            steepest = np.abs(slope[rows]).max(axis=1) - noise[rows]
-            journey = problem.l1_penalty(point.theta) + point.value
-            by_l1 = journey * (steepest / l1s)[l1s > 0].max(initial=0)
-            features = min(features, by_l1 + np.sqrt((far[l1s == 0] ** 2).sum()))
-    return float(features) if np.isfinite(slope).all() else math.inf, intercepts
+            doubts = ((doubt - noise) * units)[l1s > 0]
+            by_l1 = _l1_bound(problem, point, slope, rows[l1s > 0], doubts)
+            features = min(features, by_l1 + np.hypot.reduce(far[l1s == 0], initial=0))
+    return float(features), intercepts
+
+
+def _l1_bound(
+    problem: Problem, point: Point, slope: NDArray, rows: NDArray, doubts: NDArray
+) -> float:
+    """For those `rows`. Going back to zero gains `theta . slope`. Going out again gains only where
+    the gradient beats the penalty, and the optimum's penalty is no more than this objective.
+    """
+    theta, slope, l1s = point.theta[rows], slope[rows], problem.l1s[rows, None]
+    excess = np.abs(slope)
+    excess = np.where(
+        np.sign(slope) == np.sign(theta), np.maximum(-excess, excess - 2 * l1s), excess
+    )
+    back = float(np.einsum("jk,jk->", theta, slope) + (np.abs(theta) * doubts[:, None]).sum())
+    return max(back + point.value * float(((excess + doubts[:, None]) / l1s).max(initial=0)), 0)
 
 
 def expected_residual_bound(problem: Problem, point: Point, slope: NDArray) -> float:
     """What `prove` will be left with. Correcting the intercepts passes some of their slope on."""
     if not corrects_intercepts(problem):
         return sum(residual_bounds(problem, point, slope))
-    return residual_bounds(problem, point, slope, passed_on=problem.means * math.hypot(*slope[-1]))[
-        0
-    ]
+    return residual_bounds(problem, point, slope, problem.means * math.hypot(*slope[-1]))[0]
 
 
 def corrects_intercepts(problem: Problem) -> bool:
@@ -78,13 +109,9 @@ def corrects_intercepts(problem: Problem) -> bool:
 
 def relative(bound: float, value: float) -> float:
     """A bound on `value - optimum`, as one on that over the optimum."""
-    return (
-        0.0
-        if bound <= FINEST_GAP * value
-        else bound / (value - bound)
-        if bound < value
-        else math.inf
-    )
+    if bound <= FINEST_GAP * value:
+        return 0.0
+    return bound / (value - bound) if bound < value else math.inf
 
 
 def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> Proof:
@@ -94,15 +121,23 @@ def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> 
     """
     best, intercepts_inverse = Proof(), None
     terms = problem.largest_term(point.theta)
-    blur = _EPS * terms * point.value if terms > CANCELLING else 0.0
+    blur = 4 * _EPS * terms * point.value if terms > CANCELLING else 0.0
+    blur += UNDERFLOW * (point.value > 0)
+    limits = FAR_CELL * problem.units[:-1]
+    limits[problem.columns.reach + problem.sizes[:-1] <= limits] = np.inf
+    doubt: NDArray | float = 0.0
     for corrections in range(MOST_CORRECTIONS + 1):
         divergence, gradient = 0.0, point.gradient
         if step is not None:
             divergence, change = problem.dual_step(point.theta, step)
             gradient = plus(gradient, 1, change)
-        features, intercepts = residual_bounds(
-            problem, point, least_slope(problem, point.theta, gradient)
-        )
+        if (limits < np.inf).any():
+            errors = problem.rounding_errors(
+                point.theta, 0 * gradient if step is None else step, limits
+            )
+            divergence, doubt = divergence + errors[-1], np.append(errors[:-1], 0)
+        slope = least_slope(problem, point.theta, gradient)
+        features, intercepts = residual_bounds(problem, point, slope, doubt, FARTHEST_IN_DOUBT)
         gap = relative(divergence + features + intercepts + blur, point.value)
         best = min(best, Proof(gap, divergence))
         is_worth_correcting = intercepts > max(features + divergence, goal * point.value) / 10

@@ -40,7 +40,7 @@ def newton_step(
     A step that gains less than `small` will be asked for a proof, so it is refined until the
     bound for its dual residual is that small too.
     """
-    step, residual, gains = np.zeros(region.slope.shape), -region.slope, list[float]()
+    step, residual, gains = np.zeros(region.slope.shape), region.slope, list[float]()
     direction = inverse(residual)
     size = dot(residual, direction)
     while size > 0 and len(gains) < most:
@@ -49,8 +49,8 @@ def newton_step(
         product = region.gather(problem.hessp(point.theta, region.scatter(direction)))
         curvature = dot(direction, product)
         if not curvature > size * EXACT:  # too flat to measure: the preconditioner's guess must do
-            return Solution(plus(step, 1, direction), sum(gains) + size / 2, len(gains))
-        step = plus(step, size / curvature, direction)
+            return Solution(plus(step, -1, direction), sum(gains) + size / 2, len(gains))
+        step = plus(step, -size / curvature, direction)
         gains.append(size / curvature * size / 2)
         residual = plus(residual, -size / curvature, product)
         scaled = inverse(residual)

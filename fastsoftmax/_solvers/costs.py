@@ -24,9 +24,12 @@ SLOWEST_NEWTON_STEP = 2e11  # seconds' worth; a dearer one is taken only once it
 STEPS_FOR_A_NEWTON_STEP = (
     6  # L-BFGS takes about this many times as many, with a good preconditioner
 )
+LASSO_SOLVES = 12  # the further factorisations of a proximal step, as whole ones of its Hessian
+CSR_ENTRY = 8  # it costs about as much as this many dense ones
 PASS_OVERHEAD = 5e6  # the Python of an iteration
 # SDCA takes passes in proportion to C times a row's squared norm, and L-BFGS to the root of that.
 EVEN_ROW_NORM = 40  # where the two cost the same
+RARE_FEATURE = 12  # entries in a column, on average
 PROBABILITY_BYTES = 256 << 20  # for an (n, K) array that a method holds
 LBFGS_COPIES = 12  # of the parameters; SDCA may always have the memory that those would take
 
@@ -46,10 +49,10 @@ def newton_work(problem: Problem, n_params: int) -> float:
 
 
 def pass_work(problem: Problem) -> float:
-    """Of an iteration of L-BFGS. A CSR entry costs about as much as eight dense ones."""
+    """Of an iteration of L-BFGS."""
     samples = problem.samples
     (n_samples, n_features), X = samples.shape, getattr(samples, "X", None)
-    n_entries = 8 * X.n_entries if isinstance(X, Sparse) else n_samples * n_features
+    n_entries = CSR_ENTRY * X.n_entries if isinstance(X, Sparse) else n_samples * n_features
     return 4 * (n_entries + n_samples) * samples.n_classes + PASS_OVERHEAD
 
 
@@ -76,10 +79,6 @@ def is_allowed(method: Method) -> bool:
     return method not in routes.current.without
 
 
-def _is_sparse_and_here(problem: Problem) -> bool:
-    return isinstance(problem.samples, Samples) and problem.samples.is_sparse
-
-
 def _dual_row_norm(problem: Problem) -> float:
     """A row's mean weight times its scaled squared norm, or 0 if SDCA cannot serve."""
     block, (n_samples, n_features) = problem.samples, problem.samples.shape
@@ -94,12 +93,23 @@ def _dual_row_norm(problem: Problem) -> float:
     return norm if norm < math.inf else 0.0
 
 
-def can_cache_hessian(problem: Problem) -> bool:
-    """It pays for a pure L1 penalty, whose proof needs many iterations close to the optimum."""
-    (n_samples, _), n_classes = problem.samples.shape, problem.samples.n_classes
-    is_lasso = problem.l1 > 0 and not (problem.l2 or problem.may_separate)
-    fits = stored_bytes(n_samples, n_classes) <= PROBABILITY_BYTES
-    return is_allowed(Method.CACHED_NEWTON) and _is_sparse_and_here(problem) and is_lasso and fits
+def rough_newton_methods(problem: Problem) -> list[Method]:
+    """For an L1 penalty on sparse rows, whose proof needs many iterations close to the optimum.
+
+    The best is first. Coordinate descent is quick among rare features, and slow among common ones
+    that are collinear, as dummies are.
+    """
+    (n_samples, n_features), X = problem.samples.shape, getattr(problem.samples, "X", None)
+    fits = stored_bytes(n_samples, problem.samples.n_classes) <= PROBABILITY_BYTES
+    if not (problem.l1 and isinstance(X, Sparse) and fits) or problem.may_separate:
+        return []
+    is_binary, is_rare = problem.samples.n_classes == 2, X.n_entries <= RARE_FEATURE * n_features
+    suits = {
+        Method.CACHED_NEWTON: not problem.l2,
+        Method.NEWTON_CD: is_binary and (is_rare or not problem.l2),
+    }
+    methods = [method for method in suits if suits[method] and is_allowed(method)]
+    return methods[::-1] if is_rare else methods
 
 
 def newton_step_in_passes(problem: Problem, point: Point) -> tuple[float, bool]:
@@ -109,5 +119,5 @@ def newton_step_in_passes(problem: Problem, point: Point) -> tuple[float, bool]:
         n_params = min(2 * np.count_nonzero(point.theta) + point.theta.shape[1], n_params)
     if n_params > MOST_PARAMETERS or not is_allowed(Method.NEWTON):
         return math.inf, False
-    work = newton_work(problem, n_params)
+    work = newton_work(problem, n_params) + bool(problem.l1) * LASSO_SOLVES * n_params**3 / 6
     return work / pass_work(problem), work <= SLOWEST_NEWTON_STEP

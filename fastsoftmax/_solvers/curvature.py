@@ -53,34 +53,35 @@ def apply_inverse(
 
 def with_pairs(precondition: Inverse, pairs: list[Pair], shape: tuple[int, ...]) -> Inverse:
     """Improve an inverse by the pairs, once it is scaled to fit the latest."""
-    size = dot(pairs[-1].change, precondition(pairs[-1].change.reshape(shape))) if pairs else 0
+    size = preconditioner.square(precondition, pairs[-1].change.reshape(shape)) if pairs else 0
     scale = pairs[-1].curvature / size if size > 0 else 1
     return functools.partial(apply_inverse, pairs, precondition, scale)
+
+
+def ridge_for(problem: Problem, gap: float) -> NDArray:
+    """The penalty's curvature, or more while the optimum is far.
+
+    A rare feature's few samples may all be saturated, so that it seems free to move without
+    limit. At full damping it has the curvature of one undecided sample at its largest value.
+    """
+    n_samples = problem.samples.shape[0]
+    damping = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_DAMPING_GAP))
+    reach = np.minimum(problem.columns.reach, ORDINARY_REACH * problem.sizes[:-1])
+    return np.maximum(problem.l2s[:-1], damping / n_samples * reach**2)
 
 
 class Curvature:
     def __init__(self, problem: Problem, point: Point) -> None:
         memory = MEMORY_BYTES // (2 * point.theta.nbytes)
         self.pairs: deque[Pair] = deque(maxlen=min(max(memory, FEWEST_PAIRS), MOST_PAIRS))
-        self.problem = problem
+        self.problem, self.builder = problem, preconditioner.Builder(problem)
         is_warm = point.theta[:-1].any()
-        self._build(point, self.ridge_for(gap=point.value * (WARM_GAP if is_warm else 1)))
+        self._build(point, ridge_for(problem, gap=point.value * (WARM_GAP if is_warm else 1)), 0)
         self.due = self._interval(0)
 
-    def ridge_for(self, gap: float) -> NDArray:
-        """The penalty's curvature, or more while the optimum is far.
-
-        A rare feature's few samples may all be saturated, so that it seems free to move without
-        limit. At full damping it has the curvature of one undecided sample at its largest value.
-        """
-        n_samples = self.problem.samples.shape[0]
-        damping = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_DAMPING_GAP))
-        reach = np.minimum(self.problem.columns.reach, ORDINARY_REACH * self.problem.sizes[:-1])
-        return np.maximum(self.problem.l2s[:-1], damping / n_samples * reach**2)
-
-    def _build(self, point: Point, ridge: NDArray) -> None:
+    def _build(self, point: Point, ridge: NDArray, iteration: int) -> None:
         vars(self).pop("preconditioner", None)  # so that two are never in memory at once
-        self.preconditioner = preconditioner.build(self.problem, point.theta, ridge)
+        self.preconditioner = self.builder.build(self.problem, point.theta, ridge, iteration)
         self.ridge, self.value = ridge, point.value
 
     def _interval(self, iteration: int) -> float:
@@ -93,11 +94,12 @@ class Curvature:
         """Rebuild if that is due, or `now`, and much has changed; or start `afresh` regardless."""
         if afresh:
             self.pairs.clear()
-        if now or iteration >= self.due:
-            ridge = self.ridge_for(gap)
+        has_better = self.builder.has_better(iteration)
+        if now or has_better or iteration >= self.due:
+            ridge = ridge_for(self.problem, gap)
             moved = not now and self.value - point.value > SETTLED * point.value
-            if afresh or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
-                self._build(point, ridge)
+            if afresh or has_better or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
+                self._build(point, ridge, iteration)
             self.due = iteration + self._interval(iteration)
 
     def make_room(self) -> None:

@@ -31,10 +31,10 @@ def definite_hessian(problem: Problem, point: Point, free: NDArray) -> NDArray:
     return hessian
 
 
-def is_doubtful(hessian: NDArray, move: NDArray, gain: float, small: float) -> bool:
-    """Whether a step will be asked for a proof, or went where the matrix has few digits."""
+def is_held_back(hessian: NDArray, move: NDArray, gain: float) -> bool:
+    """Whether a step went where the matrix has few digits, so that the damping counts."""
     damped = damping(hessian.dtype) * dot(np.diagonal(hessian).copy(), move**2)
-    return not (gain > small and damped <= MUCH_DAMPED * gain)
+    return not damped <= MUCH_DAMPED * gain
 
 
 def with_exact_core(problem: Problem, point: Point, region: WholeSpace, rough: Inverse) -> Inverse:

@@ -37,9 +37,8 @@ class FactorisedLasso:
 
     def still_serves(self, point: Point) -> bool:
         """Whether its step to this point was short, and no other parameter now wants to move."""
-        is_pulled = working_set(self.problem, point, 1.0)
-        is_pulled.flat[self.free] = False
-        return self.gain <= FAR * point.value and not is_pulled.any()
+        is_covered = np.isin(working_set(self.problem, point, 1.0), self.free).all()
+        return bool(self.gain <= FAR * point.value and is_covered)
 
     def step(self) -> NDArray:
         step = np.zeros(self.point.theta.shape)

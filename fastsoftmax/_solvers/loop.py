@@ -4,13 +4,15 @@ A stepper takes one step when it is asked, and knows nothing of the others. The 
 first by estimated cost, and leaves one whose measured progress is poor for its work:
 
 - SDCA, for L-BFGS, when it stops halving its gap.
-- L-BFGS, for a matrix-free Newton step: near the optimum of a lasso, and whenever its own steps
-  seem to have finished but the gradient proves nothing. That step proves the gap, or shows the way.
-- Either of those, for factorised Newton steps, when they gain less than such steps would.
+- L-BFGS, for a sparse lasso's rough Newton steps: by coordinates at once, or near the optimum.
+- L-BFGS, for an exact, matrix-free Newton step, whenever its own steps seem to have finished but
+  the gradient proves nothing. That step proves the gap, or shows the way.
+- Any of those, for factorised Newton steps, when they gain less than such steps would.
 
 The loop also owns the working set of features, the move to float64, and the proof.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -25,10 +27,11 @@ from .line_search import noise
 from .problem import Iterate, Iterations, Method, Point, Problem, Proof, Step, Verdict
 from .progress import History, Trend
 from .stopping import GAP_FACTOR, Judge, attainable, is_proved, separated
-from .working_set import features_beyond, likely_features
+from .working_set import NEARLY, pulled_features
 
 PATIENCE = 8  # passes, in which a method has to halve its bound on the gap
 LONG_PATIENCE = 150  # the same for steps that cost many passes; and the longest wait for Newton's
+ROUGH_PATIENCE = 1000  # for a sparse lasso's own steps, since the others are slower still
 NEAR = 1e-3  # a relative gain this small means that a quadratic model will hold
 CHECK_INTERVAL = 200  # steps at most between exact ones, since a crawl never seems to have finished
 MOST_PRODUCTS = 3000  # Hessian-vector products in all, which `max_iter` would let run for days
@@ -46,36 +49,47 @@ def minimise(problem: Problem, theta: NDArray, known: Point | None, tol: float) 
     """
     method = costs.first_method(problem, is_cold=not theta[:-1].any())
     point = Point(theta, math.nan, theta) if method is Method.DUAL else known or problem.at(theta)
+    rough = costs.rough_newton_methods(problem)
     reviews = list(REVIEWS[1:] if theta[:-1].any() else REVIEWS)
     del theta, known  # so that they can be freed
-    kept = likely_features(problem, point) if problem.l1 and method is Method.LBFGS else None
-    while kept is not None and (narrow := problem.narrowed(kept)):
-        rows, last, likely = np.append(kept, True), point.value, None
+    if not (problem.l1 and method is Method.LBFGS and problem.is_sparse_and_here):
+        descent = Descent(problem, point, method, rough, tol)
+        del point
+        yield from descent
+        return
+    kept = pulled_features(problem, point, NEARLY)
+    while True:
+        kept |= not _is_worth_narrowing(kept)
+        rows, last = np.append(kept, True), point.value
         start = Point(point.theta[rows], point.value, point.gradient[rows])
-        for narrow_iterate in Descent(narrow, start, method, tol):
+        for narrow_iterate in Descent(problem.narrowed(kept), start, method, rough, tol):
             iterate = _widened(narrow_iterate, rows)
             if iterate.verdict:
                 break
-            yield iterate._replace(proof=Proof())  # which says nothing of the other features
+            # A proof says nothing of the features that are left out.
+            yield iterate if kept.all() else iterate._replace(proof=Proof())
             gain, last = last - iterate.value, iterate.value
             if reviews and gain < reviews[0] * last:
                 reviews = [share for share in reviews if share * last <= gain]
                 point = problem.at(iterate.theta)
-                likely = likely_features(problem, point)
-                is_lacking = features_beyond(problem, point)[~kept].any()
-                if is_lacking or 3 * likely.sum() < 2 * kept.sum():
+                likely = pulled_features(problem, point, NEARLY)
+                is_lacking = pulled_features(problem, point, 1.0)[~kept].any()
+                if is_lacking or (
+                    _is_worth_narrowing(likely) and 3 * likely.sum() < 2 * kept.sum()
+                ):
                     kept = likely
                     break
         if iterate.verdict:
-            point = problem.at(iterate.theta)
-            if not features_beyond(problem, point, iterate.proof)[~kept].any():
+            point = point if kept.all() else problem.at(iterate.theta)
+            if not pulled_features(problem, point, 1.0, iterate.proof)[~kept].any():
                 yield iterate
                 return
             yield iterate._replace(verdict=None, proof=Proof())
-            kept = kept | likely_features(problem, point, iterate.proof)
-    descent = Descent(problem, point, method, tol)
-    del point
-    yield from descent
+            kept |= pulled_features(problem, point, NEARLY, iterate.proof)
+
+
+def _is_worth_narrowing(kept: NDArray) -> bool:
+    return bool(0 < 2 * kept.sum() <= len(kept))
 
 
 def _widened(iterate: Iterate, rows: NDArray) -> Iterate:
@@ -84,6 +98,8 @@ def _widened(iterate: Iterate, rows: NDArray) -> Iterate:
         whole[rows] = part
         return whole
 
+    if rows.all():
+        return iterate
     runaway = None if iterate.runaway is None else widen(iterate.runaway)
     return iterate._replace(theta=widen(iterate.theta), runaway=runaway)
 
@@ -94,17 +110,20 @@ class Descent:
     goal: float  # the relative gap that the present method aims at
     judge: Judge  # of exact Newton steps
     # These belong to L-BFGS and the matrix-free Newton steps, which take turns.
-    curvature: Curvature
-    cached: newton.Cached | None  # for as long as its steps go well
     history: History
     gain_trend: Trend  # of the gain that the steps expect
     bound_trend: Trend  # of the bound that the gradient gives
     trusts_gradient: bool  # to prove the gap without a Newton step
+    due_slope: float  # for a proof by projection
     is_stuck: bool  # so that the next step must be an exact one
     has_restarted: bool  # with fresh curvature, for an exact step
 
-    def __init__(self, problem: Problem, point: Point, method: Method, tol: float) -> None:
+    def __init__(
+        self, problem: Problem, point: Point, method: Method, rough: list[Method], tol: float
+    ) -> None:
+        """`rough` has a sparse lasso's own Newton methods, to take in turn until each lags."""
         self.problem, self.point, self.tol = problem, point, tol
+        self.rough, self.next_rough = next(iter(rough), None), next(iter(rough[1:]), None)
         # Small problems go past `tol`, for the coefficients' sake.
         self.is_small, self.polish = costs.is_small(problem.samples), min(tol, tol**2)
         self.method: Method | None = None
@@ -121,8 +140,7 @@ class Descent:
     def _advance(self) -> Iterate:
         """Take steps until one gets somewhere, or there is a verdict."""
         while True:
-            if self.method in (Method.LBFGS, Method.CACHED_NEWTON, Method.NEWTON_CG):
-                self.curvature.refresh(self.point, self.n_steps, self.history.gains[-1])
+            if self.method not in (Method.DUAL, Method.NEWTON):
                 if is_proved(proof := self._proof_by_gradient(), self.goal):
                     return Iterate(self.point.theta, self.point.value, Verdict.CONVERGED, proof)
                 self._turn_to(self._matrix_free_method())
@@ -139,9 +157,12 @@ class Descent:
     def _matrix_free_method(self) -> Method:
         """L-BFGS, until a quadratic model will do better or its steps seem to have finished."""
         history, is_near = self.history, self.history.gains[-1] <= NEAR * self.point.value
-        if self.cached and self.trusts_gradient and (is_near or self._is_at_warm_start):
-            return Method.CACHED_NEWTON
-        is_waiting = self.trusts_gradient and self.bound_trend.waited < PATIENCE
+        is_ready = is_near or self._is_at_warm_start or self.rough is Method.NEWTON_CD
+        if self.rough and self.trusts_gradient and is_ready:
+            return self.rough
+        is_waiting = self.trusts_gradient and self.bound_trend.waited < max(
+            PATIENCE, self.n_steps / 6
+        )
         is_finished = history.has_settled(self.small) and not is_waiting
         is_lost = self.is_stuck or history.is_lost_in(noise(self.problem, self.point))
         is_due = len(history.values) % CHECK_INTERVAL == 0
@@ -158,10 +179,10 @@ class Descent:
             return step.reached is not None
         has_failed = step.reached is None and step.direction is None
         self.is_stuck = has_failed and method is Method.LBFGS
-        if method is Method.CACHED_NEWTON and (
-            has_failed or self.gain_trend.waited >= LONG_PATIENCE
-        ):
-            self.cached = None
+        patience: float = LONG_PATIENCE if self.next_rough is Method.NEWTON_CD else ROUGH_PATIENCE
+        if method is self.rough and (has_failed or self.gain_trend.waited >= patience):
+            self.rough, self.next_rough, self.gain_trend = self.next_rough, None, Trend(10)
+            vars(self).pop("rough_stepper", None)
         if has_stalled and not self.has_restarted:  # the old curvature may be to blame
             self.is_stuck = True
             return False
@@ -183,7 +204,8 @@ class Descent:
             self.dual, self.dual_trend = DualAscent(self.problem, self.point.theta[-1]), Trend(2)
         elif method is Method.NEWTON:
             vars(self).pop("curvature", None)
-            self.cached, self.factorised = None, newton.Factorised()
+            vars(self).pop("rough_stepper", None)
+            self.factorised = newton.Factorised()
             self.goal, self.judge = self.tol, Judge(self.tol, self.polish)
         elif previous in (None, Method.DUAL):
             if previous is Method.DUAL:
@@ -194,9 +216,9 @@ class Descent:
     def _start_matrix_free(self) -> None:
         problem, point = self.problem, self.point
         self.goal = self.polish / GAP_FACTOR if self.is_small else self.tol
-        self.judge, self.curvature = Judge(self.goal, self.goal), Curvature(problem, point)
+        self.judge = Judge(self.goal, self.goal)
         self.history, self.gain_trend, self.bound_trend = History(point.value), Trend(10), Trend(2)
-        self.cached = newton.Cached(problem) if costs.can_cache_hessian(problem) else None
+        self.due_slope = 2 * GAP_FACTOR * attainable(self.goal)
         self.n_steps, self.is_stuck, self.has_restarted = 0, False, False
         # Without a penalty the gradient proves nothing, and only a Newton step shows separation.
         is_balanced = corrects_intercepts(problem) or not problem.fit_intercept
@@ -205,9 +227,20 @@ class Descent:
     def _use_float64(self) -> None:
         if (exact := self.problem.in_float64()) is not self.problem:
             self.problem, self.point = exact, exact.at(self.point.theta)
-            self.curvature.problem = exact
+            if "curvature" in vars(self):
+                self.curvature.problem = exact
 
     # The step, and what it shows.
+
+    @functools.cached_property
+    def curvature(self) -> Curvature:
+        return Curvature(self.problem, self.point)
+
+    @functools.cached_property
+    def rough_stepper(self) -> newton.ByCoordinates | newton.Cached:
+        if self.rough is Method.NEWTON_CD:
+            return newton.ByCoordinates(self.problem)
+        return newton.Cached(self.problem, self.curvature)
 
     @property
     def small(self) -> float:
@@ -224,11 +257,12 @@ class Descent:
             return self.dual.step(GAP_FACTOR * self.tol)
         if self.method is Method.NEWTON:
             return self.factorised.step(problem, point, self.small)
+        if self.method is not Method.NEWTON_CD:
+            self.curvature.refresh(point, self.n_steps, self.history.gains[-1])
         if self.method is Method.LBFGS:
             return lbfgs.step(problem, point, self.curvature)
-        if self.method is Method.CACHED_NEWTON:
-            assert self.cached
-            return self.cached.step(point, self.curvature, GAP_FACTOR * attainable(self.goal))
+        if self.method is self.rough:
+            return self.rough_stepper.step(point, GAP_FACTOR * attainable(self.goal))
         self.has_restarted = self.n_products > 0
         self.curvature.refresh(point, self.n_steps, 0, now=True, afresh=self.has_restarted)
         step = newton.by_conjugate_gradients(
@@ -265,9 +299,21 @@ class Descent:
         if bound > self.small * (1 if is_warm else 0.8 * GAP_FACTOR):
             if not is_warm:
                 self.bound_trend.record(bound, 1)
-            return Proof()
+            return self._proof_by_projection(slope)
         del slope
         self._use_float64()
         proof = prove(self.problem, self.point, None, attainable(self.goal))
         self.trusts_gradient = proof.gap <= 2 * GAP_FACTOR * self.goal
         return proof
+
+    def _proof_by_projection(self, slope: NDArray) -> Proof:
+        """A sparse lasso's, once its mean slope is small enough, and again each time it halves."""
+        if self.method is not self.rough or self.problem.l2:
+            return Proof()
+        mean_slope = np.abs(self.point.theta * slope)[:-1].sum() / self.point.value
+        if mean_slope >= self.due_slope:
+            return Proof()
+        self.due_slope = mean_slope / 2
+        self._use_float64()
+        step = self.rough_stepper.projection(self.point, GAP_FACTOR * attainable(self.goal))
+        return prove(self.problem, self.point, step, attainable(self.goal))

@@ -1,7 +1,8 @@
 """Newton steps. With an L1 penalty they are proximal Newton steps (Lee, Sun and Saunders, 2014).
 
 Each minimises a quadratic model of the objective, and searches along the way there. They differ in
-how they have the Hessian: as a matrix, by exact products, or by products from stored probabilities.
+how they have the Hessian: as a matrix, by exact products, by products from stored probabilities, or
+by the columns of its square root.
 """
 
 import numpy as np
@@ -12,8 +13,9 @@ from .._linear.cached_hessian import CachedHessian
 from . import orthant
 from .algebra import Cholesky, dot
 from .conjugate import MOST_PRODUCTS, newton_step
-from .curvature import WARM_GAP, Curvature
-from .hessian import definite_hessian, is_doubtful, with_exact_core
+from .coordinates import FORCING, CoordinateLasso
+from .curvature import WARM_GAP, Curvature, ridge_for
+from .hessian import definite_hessian, is_held_back, with_exact_core
 from .lasso import FactorisedLasso
 from .line_search import search_newton_step, search_region
 from .preconditioner import Diagonal
@@ -31,12 +33,14 @@ class Factorised:
 
     def __init__(self) -> None:
         self.last: FactorisedLasso | None = None
-        self.may_reuse = True
+        self.may_reuse, self.gain = True, 0.0
 
     def step(self, problem: Problem, point: Point, small: float) -> Step:
-        """A step that gains less than `small` is refined, since it will be asked for a proof."""
+        """A step that gains less than `small` may be asked for a proof. So it is refined by exact
+        products, unless the steps converge as fast as Newton's should.
+        """
         if not problem.l1:
-            return _smooth_step(problem, point, small)
+            return self._smooth_step(problem, point, small)
         last, self.last = self.last, None
         if self.may_reuse and last is not None and last.still_serves(point):
             step = self._lasso_step(problem, point, last.free, last.hessian, small)
@@ -52,27 +56,31 @@ class Factorised:
     ) -> Step:
         self.last = model = FactorisedLasso(problem, point, free, hessian)
         model.minimise()
-        is_refined = is_doubtful(hessian, model.move, model.gain, small)
+        # The proof is linear in the slope that is left, so the last steps are always refined.
+        is_refined = model.gain <= small or is_held_back(hessian, model.move, model.gain)
         direction = model.refine(small) if is_refined else model.step()
         reached = search_newton_step(problem, point, model.step(), model.first_slope())
         return Step(reached, model.gain, 1, direction)
 
+    def _smooth_step(self, problem: Problem, point: Point, small: float) -> Step:
+        free = np.arange(point.theta[: None if problem.fit_intercept else -1].size)
+        hessian = definite_hessian(problem, point, free)
+        factor = Cholesky.of(hessian)
 
-def _smooth_step(problem: Problem, point: Point, small: float) -> Step:
-    free = np.arange(point.theta[: None if problem.fit_intercept else -1].size)
-    hessian = definite_hessian(problem, point, free)
-    factor = Cholesky.of(hessian)
+        def inverse(gradient: NDArray) -> NDArray:
+            step = np.zeros(gradient.shape)
+            step.ravel()[: len(free)] = factor.solve(gradient.ravel()[: len(free)])
+            return step
 
-    def inverse(gradient: NDArray) -> NDArray:
-        step = np.zeros(gradient.shape)
-        step.ravel()[: len(free)] = factor.solve(gradient.ravel()[: len(free)])
-        return step
-
-    step = -inverse(point.gradient)
-    gain = -dot(point.gradient, step) / 2
-    if is_doubtful(hessian, step.ravel()[: len(free)], gain, small):
+        step = -inverse(point.gradient)
+        gain = -dot(point.gradient, step) / 2
+        is_fast, self.gain = gain <= FAST**2 * self.gain, gain
+        if (is_fast or gain > small) and not is_held_back(hessian, step.ravel()[: len(free)], gain):
+            reached = search_newton_step(problem, point, step, -2 * gain)
+            if reached or gain > small:
+                return Step(reached, gain, 1, step)
         step, gain, _ = newton_step(problem, point, orthant.WholeSpace(point), inverse, small)
-    return Step(search_newton_step(problem, point, step, -2 * gain), gain, 1, step)
+        return Step(search_newton_step(problem, point, step, -2 * gain), gain, 1, step)
 
 
 def by_conjugate_gradients(
@@ -94,23 +102,50 @@ def by_conjugate_gradients(
     return Step(reached, gain, 2 * n_products + 1, solved.scatter(move))
 
 
-class Cached:
-    """For sparse rows under an L1 penalty. The products have five digits, so they prove nothing."""
+class ByCoordinates:
+    """For sparse rows of two classes under an L1 penalty."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.gap = problem, 10 * WARM_GAP
-        self.hessian: CachedHessian | None = None
+        self.problem = problem
 
-    def step(self, point: Point, curvature: Curvature, goal: float) -> Step:
-        """Its gain is the one that it expects to be left. `goal` is the relative gap to prove."""
-        problem, diagonal = self.problem, curvature.preconditioner
+    def step(self, point: Point, goal: float) -> Step:
+        """Its gain is the one that it expects to be left."""
+        model = CoordinateLasso(self.problem, point)
+        model.minimise()
+        reached = search_newton_step(self.problem, point, model.step(), model.first_slope())
+        return Step(reached, model.gain * FORCING**2, 3 + model.rounds // 2)
+
+    def projection(self, point: Point, goal: float) -> NDArray:
+        model = CoordinateLasso(self.problem, point, from_zero=True)
+        model.minimise(enough=goal / 10)
+        return model.step()
+
+
+class Cached:
+    """For sparse rows under only an L1 penalty. The products have five digits."""
+
+    def __init__(self, problem: Problem, curvature: Curvature) -> None:
         assert isinstance(problem.samples, Samples)
+        self.problem, self.curvature, self.gap = problem, curvature, 10 * WARM_GAP
+        self.hessian = CachedHessian(problem.samples, problem.scale, problem.centre)
+
+    def _model(self, point: Point, from_zero: bool) -> MatrixFreeLasso:
+        diagonal = self.curvature.preconditioner
         assert isinstance(diagonal, Diagonal)
-        self.hessian = self.hessian or CachedHessian(problem.samples, problem.scale, problem.centre)
-        ridge = DAMPING * curvature.ridge_for(self.gap * point.value)
-        model = MatrixFreeLasso(problem, point, self.hessian, diagonal, ridge)
+        ridge = DAMPING * ridge_for(self.problem, self.gap * point.value * (not from_zero))
+        return MatrixFreeLasso(self.problem, point, self.hessian, diagonal, ridge, from_zero)
+
+    def step(self, point: Point, goal: float) -> Step:
+        """Its gain is the one that it expects to be left. `goal` is the relative gap to prove."""
+        model = self._model(point, from_zero=False)
         model.minimise(point.value, enough=goal / 3)
         self.gap, step = model.gain / point.value, -point.theta
         step.ravel()[model.free] += model.x
-        reached = search_newton_step(problem, point, step, -2 * model.gain)
+        reached = search_newton_step(self.problem, point, step, -2 * model.gain)
         return Step(reached, model.gain * model.accuracy(point.value), 2 + model.products // 3)
+
+    def projection(self, point: Point, goal: float) -> NDArray:
+        model, step = self._model(point, from_zero=True), np.zeros(point.theta.shape)
+        model.minimise(point.value, enough=goal / 5)
+        step.ravel()[model.free] = model.x
+        return step

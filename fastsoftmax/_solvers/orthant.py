@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import plus
-from .preconditioner import Blocks, Diagonal, Inverse
+from .preconditioner import Diagonal, Inverse, Preconditioner
 from .problem import Point, Problem
 from .working_set import working_set
 
@@ -23,7 +23,7 @@ class WholeSpace:
     def scatter(self, values: NDArray) -> NDArray:
         return values
 
-    def restrict(self, preconditioner: Blocks | Diagonal) -> Inverse:
+    def restrict(self, preconditioner: Preconditioner) -> Inverse:
         return preconditioner
 
     def advance(self, length: float, step: NDArray) -> NDArray:
@@ -58,7 +58,7 @@ class Orthant(WholeSpace):
         full.ravel()[self.free] = values
         return full
 
-    def restrict(self, preconditioner: Blocks | Diagonal) -> Inverse:
+    def restrict(self, preconditioner: Preconditioner) -> Inverse:
         assert isinstance(preconditioner, Diagonal)
         return preconditioner.restricted(self.free)
 
@@ -76,7 +76,7 @@ def around(problem: Problem, point: Point) -> WholeSpace:
     """With L1: the parameters that are not zero, or whose gradient beats their penalty."""
     if not problem.l1:
         return WholeSpace(point)
-    free = np.flatnonzero(working_set(problem, point, 1.0))
+    free = working_set(problem, point, 1.0)
     theta, gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
     signs = np.sign(np.where(theta == 0, -gradient, theta))
     return Orthant(problem, point, free, signs * (problem.l1s[free // point.theta.shape[1]] > 0))

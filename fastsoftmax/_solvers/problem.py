@@ -17,11 +17,16 @@ from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples
 from .._input.sparse import Sparse
 from .._kernels.linear.formulas import Task
-from .._linear import draws, hessians
+from .._linear import draws, far_cells, hessians
 from .._linear import sums as over
 from .._linear.columns import Columns
 from .._linear.draws import Draw
 from .._linear.engine import Linear, Operands, Request
+from .algebra import row_lengths
+
+# Where no penalty says how far the optimum can be, it is taken to be within this many log-odds for
+# each feature's unit. So a slope must be brought below about 1e-13 of that unit.
+FARTHEST = 1e8
 
 
 class Point(NamedTuple):
@@ -31,11 +36,12 @@ class Point(NamedTuple):
 
 
 class Method(enum.StrEnum):
-    """The three steppers, with Newton's method in its three forms."""
+    """The three steppers, with Newton's method in its four forms."""
 
     DUAL = "dual"
     LBFGS = "lbfgs"
     CACHED_NEWTON = "cached newton"
+    NEWTON_CD = "newton-cd"
     NEWTON_CG = "newton-cg"
     NEWTON = "newton"
 
@@ -113,6 +119,18 @@ class Problem:
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
+    def units(self) -> NDArray:
+        """The `sizes`, unless a column is so full of fill values that its size hides the rest."""
+        units, is_huge = self.sizes.copy(), self.sizes[:-1] > FARTHEST
+        if is_huge.any():
+            origins = [None] if self.centre is None else [None, self.centre]
+            cells = [far_cells.smallest_cells(self.samples, at, is_huge) for at in origins]
+            smallest = np.maximum(np.min(cells, axis=0), 1)
+            is_filled = units[:-1] > FARTHEST * smallest
+            units[:-1][is_filled] = math.sqrt(FARTHEST) * smallest[is_filled]
+        return units
+
+    @cached_property
     def means(self) -> NDArray:
         """About the size of each feature's mean, which for a rare one is far below its entries'."""
         seen = self.columns.typical - (0 if self.centre is None else self.centre)
@@ -137,19 +155,23 @@ class Problem:
     def in_float64(self) -> "Problem":
         return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64)
 
-    def narrowed(self, kept: NDArray) -> "Problem | None":
-        """The same on only the `kept` features, or None if that would save less than half."""
+    @property
+    def is_sparse_and_here(self) -> bool:
+        return isinstance(self.samples, Samples) and self.samples.is_sparse
+
+    def narrowed(self, kept: NDArray) -> "Problem":
+        """The same on only the `kept` features, of CSR rows."""
         block = self.samples
-        if not (isinstance(block, Samples) and isinstance(block.X, Sparse)):
-            return None
-        if not 0 < 2 * kept.sum() <= len(kept):
-            return None
+        assert isinstance(block, Samples)
+        assert isinstance(block.X, Sparse)
+        if kept.all():
+            return self
         return replace(
             self,
             samples=replace(block, X=block.X.narrowed(kept)),
             factors=self.factors[np.append(kept, True)],
             centre=None if self.centre is None else self.centre[kept],
-            columns=Columns(*(measure[kept] for measure in self.columns)),
+            columns=self.columns.of(kept),
         )
 
     def linear(self, theta: NDArray) -> Linear:
@@ -160,7 +182,7 @@ class Problem:
         slope, given = np.empty(theta.shape), Operands()
         if v is not None:
             given = given._replace(second_coef=v[:-1].T, second_intercept=v[-1])
-        if isinstance(self.samples, Samples) and self.samples.is_sparse:
+        if self.is_sparse_and_here:
             given = given._replace(grad_coef=slope[:-1].T)
         request = Request(task, self.scale, l2 if self._fuses_l2 else 0.0)
         value, by_feature, by_class = over.accumulate(
@@ -181,7 +203,7 @@ class Problem:
 
     def largest_term(self, theta: NDArray) -> float:
         """About the most that one feature adds to an ordinary row's logits."""
-        return float((np.sqrt(np.einsum("jk,jk->j", theta, theta)) * self.sizes).max())
+        return float(row_lengths(theta, 1 / self.sizes).max())
 
     def l1_penalty(self, theta: NDArray) -> float:
         return float(np.einsum("j,jk->", self.l1s, np.abs(theta))) if self.l1 else 0.0
@@ -223,6 +245,11 @@ class Problem:
         draw = draws.draw(self.samples, self.linear(theta), groups, rates * self.scale)
         return draw._replace(weights=draw.weights * self.scale)
 
-    def largest_move(self, theta: NDArray, step: NDArray) -> float:
-        """By how much `step` changes the log-odds of any classes that a sample could still have."""
-        return over.widest_move(self.samples, self.linear(theta), self.linear(step))
+    def widest_moves(self, theta: NDArray, step: NDArray) -> NDArray:
+        """How far `step` moves any log-odds that still count, and any against an observed class."""
+        return over.widest_moves(self.samples, self.linear(theta), self.linear(step))
+
+    def rounding_errors(self, theta: NDArray, step: NDArray, limits: NDArray) -> NDArray:
+        """Of each feature's slope and then of the divergence, from cells beyond those `limits`."""
+        models = self.linear(theta), self.linear(step)
+        return self.scale * far_cells.rounding_errors(self.samples, *models, limits)

@@ -2,9 +2,9 @@
 
 import math
 
-import numpy as np
 from numpy.typing import NDArray
 
+from .algebra import row_lengths
 from .certificate import FINEST_GAP, prove
 from .problem import Iterate, Point, Problem, Proof, Verdict
 
@@ -12,8 +12,9 @@ GAP_FACTOR = 10  # `converged=True` means a gap of at most this many times `tol`
 VANISHED_LOSS = 1e-9  # a mean loss this small means that every sample is on its own side
 # Near a finite optimum steps shrink fast. On separable data each moves some log-odds by about 1.
 RUNAWAY_MOVE, RUNAWAY_STEPS, RUNAWAY_GAP = 0.5, 3, 1e-6
-# A far-out cell makes such steps too, but then the other rows are still pulling this hard.
-STILL_PULLING = 1e-5
+# So do a far-out cell and a flat optimum. But a direction separates only if no observed class loses
+# along it: not by this share of its widest move, or of its largest term.
+NEGLIGIBLE = 1e-6
 # An outlier r times the usual size costs about log(r) Newton steps that show no progress.
 MOST_IDLE_STEPS = 60
 
@@ -27,12 +28,13 @@ def is_proved(proof: Proof, tol: float) -> bool:
 
 
 def separated(problem: Problem, point: Point) -> Iterate | None:
-    """The last iterate, if the loss has vanished and the penalty has no part in what is left."""
+    """The last iterate, if the loss has vanished because unpenalised coefficients separate."""
     if not (problem.may_separate and point.value <= VANISHED_LOSS):
         return None
-    if problem.l1_penalty(point.theta) + problem.l2_penalty(point.theta) > point.value / 2:
+    direction = point.theta * ~problem.is_penalised[:, None]
+    if not _runs_away(problem, point, direction)[1]:
         return None
-    return Iterate(point.theta, point.value, Verdict.SEPARABLE, runaway=point.theta)
+    return Iterate(point.theta, point.value, Verdict.SEPARABLE, runaway=direction)
 
 
 class Judge:
@@ -59,12 +61,12 @@ class Judge:
 
         if problem.may_separate and gap <= max(self.tol, RUNAWAY_GAP):
             free_step = step * ~problem.is_penalised[:, None]
-            if _runs_away(problem, point, free_step, gap):
-                self.runaways += gap <= RUNAWAY_GAP
-                if stuck or self.runaways == RUNAWAY_STEPS:
-                    return going_on._replace(verdict=Verdict.SEPARABLE, runaway=free_step)
+            is_moving, separates = _runs_away(problem, point, free_step)
+            self.runaways = (self.runaways + (gap <= RUNAWAY_GAP)) * is_moving
+            if separates and (stuck or self.runaways >= RUNAWAY_STEPS):
+                return going_on._replace(verdict=Verdict.SEPARABLE, runaway=free_step)
+            if is_moving and not stuck:
                 return going_on
-            self.runaways = 0
 
         is_polished = gap <= self.polish or gap > last_gap / 10
         if not (stuck or (is_near and is_polished)):
@@ -75,8 +77,14 @@ class Judge:
         return going_on._replace(verdict=Verdict.STALLED if stuck else None, proof=proof)
 
 
-def _runs_away(problem: Problem, point: Point, free_step: NDArray, gap: float) -> bool:
-    pulls = np.abs(point.gradient).max(axis=1) / problem.sizes
-    if gap <= RUNAWAY_GAP and pulls[~problem.is_penalised].max() > STILL_PULLING + 1e3 * gap:
-        return False
-    return problem.largest_move(point.theta, free_step) > RUNAWAY_MOVE
+def _runs_away(problem: Problem, point: Point, direction: NDArray) -> tuple[bool, bool]:
+    """Whether it moves some log-odds far, and whether it also separates the classes."""
+    direction = direction - direction.mean(axis=1, keepdims=True)  # which the loss cannot see
+    terms = row_lengths(direction, 1 / problem.units)
+    widest, against = problem.widest_moves(point.theta, direction)
+    if not widest > RUNAWAY_MOVE:
+        return False, False
+    # What is left of the other features' convergence would be magnified by their far-out cells.
+    if (is_small := terms < NEGLIGIBLE * terms.max()).any():
+        against = min(against, problem.widest_moves(point.theta, direction * ~is_small[:, None])[1])
+    return True, bool(against <= NEGLIGIBLE * min(widest, terms.max()))

@@ -14,40 +14,39 @@ LEAST_NEWCOMERS = 100  # a factorised working set may grow by this many, or else
 def working_set(
     problem: Problem, point: Point, share: float, doubt: NDArray | float = 0.0
 ) -> NDArray:
-    """A mask of those that are not zero, or whose gradient is above that `share` of the penalty.
-
-    `doubt` is how much larger each feature's gradient might be.
+    """Positions in `theta.ravel()`: those that are not zero, or whose gradient is above that
+    `share` of the penalty. `doubt` is how much larger each feature's gradient might be.
     """
-    limits = (share * problem.l1s - doubt)[:, None]
-    chosen = (point.theta != 0) | (point.gradient > limits) | (point.gradient < -limits)
-    chosen[problem.l1s == 0] = True
-    chosen[-1] = problem.fit_intercept
-    return chosen
+    limits = np.where(problem.l1s > 0, share * problem.l1s - doubt, -np.inf)
+    limits[-1] = -np.inf if problem.fit_intercept else np.inf
+    is_pulled = np.abs(point.gradient).ravel() > np.repeat(limits, point.theta.shape[1])
+    return np.flatnonzero(is_pulled | (point.theta.ravel() != 0))
 
 
-def limited_working_set(problem: Problem, point: Point) -> NDArray:
-    """Positions in `theta.ravel()`, with only those newcomers that pull hardest."""
-    settled, n_classes = working_set(problem, point, 1.0, -math.inf), point.theta.shape[1]
-    keen = np.flatnonzero(working_set(problem, point, NEARLY) & ~settled)
-    rows = keen // n_classes
-    pulls = (np.abs(point.gradient.ravel()[keen]) - NEARLY * problem.l1s[rows]) / problem.sizes[
-        rows
-    ]
-    settled.flat[keen[np.argsort(-pulls, kind="stable")[: max(LEAST_NEWCOMERS, settled.sum())]]] = (
-        True
-    )
+def limited_working_set(problem: Problem, point: Point, least: int = LEAST_NEWCOMERS) -> NDArray:
+    """The same, with only those newcomers that pull hardest."""
+    free, n_classes = working_set(problem, point, NEARLY), point.theta.shape[1]
+    is_settled = (point.theta.ravel()[free] != 0) | (problem.l1s[free // n_classes] == 0)
+    keen, room = free[~is_settled], max(least, int(is_settled.sum()))
+    if len(keen) > room:
+        rows = keen // n_classes
+        pulls = np.abs(point.gradient.ravel()[keen]) - NEARLY * problem.l1s[rows]
+        keen = keen[np.argpartition(-pulls / problem.sizes[rows], room)[:room]]
+    chosen = np.zeros(point.theta.shape, bool)
+    chosen.flat[free[is_settled]] = chosen.flat[keen] = True
     # A row that is half there may gain by a shift of it all.
-    return np.flatnonzero(settled | (2 * settled.sum(axis=1, keepdims=True) >= n_classes))
+    chosen[np.flatnonzero(2 * np.bincount(np.flatnonzero(chosen) // n_classes) >= n_classes)] = True
+    return np.flatnonzero(chosen)
 
 
-def likely_features(problem: Problem, point: Point, proof: Proof | None = None) -> NDArray:
-    """A mask of those that have a parameter in the working set."""
-    return np.any(working_set(problem, point, NEARLY, _doubt(problem, proof))[:-1], axis=1)
-
-
-def features_beyond(problem: Problem, point: Point, proof: Proof | None = None) -> NDArray:
-    """A mask of those that the penalty does not hold at zero. A `proof` extends to all others."""
-    return np.any(working_set(problem, point, 1.0, _doubt(problem, proof))[:-1], axis=1)
+def pulled_features(
+    problem: Problem, point: Point, share: float, proof: Proof | None = None
+) -> NDArray:
+    """A mask of those that have a parameter in the working set. With a `share` of 1 the penalty
+    holds all others at zero, and a `proof` extends to them.
+    """
+    free = working_set(problem, point, share, _doubt(problem, proof))
+    return np.bincount(free // point.theta.shape[1], minlength=len(point.theta))[:-1] > 0
 
 
 def _doubt(problem: Problem, proof: Proof | None) -> NDArray | float:

@@ -45,7 +45,7 @@ def _involved(data: TrainingSet, problem: Problem, runaway: NDArray) -> str:
     """The features that move along a separating direction, and the classes that they set apart."""
     coef = runaway[:-1] * ~problem.is_penalised[:-1, None]
     moves = np.abs(coef - np.median(coef, axis=1, keepdims=True)) * problem.sizes[:-1, None]
-    features = data.feature_names or [f"x{j}" for j in range(len(moves))]
+    features = [data.feature_names[j] if data.feature_names else f"x{j}" for j in data.features]
     return (
         f"those of {_listed(features, moves.max(axis=1), 'feature', 'features')}, for "
         f"{_listed(data.classes[data.fitted].tolist(), moves.max(axis=0), 'class', 'classes')}"

@@ -55,7 +55,7 @@ def fit_cv(
     scoring: str = "log_loss",
     **fit_arguments: Any,
 ) -> CrossValidation:
-    """Choose `C` by cross-validation, and fit all the rows with it. `X` is not copied.
+    """Choose `C` by cross-validation, and fit all the rows with it. No fold is copied out.
 
     Parameters
     ----------

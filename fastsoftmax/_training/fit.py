@@ -283,7 +283,7 @@ class Trainer:
                 f"start has the classes {start.classes}, but y has {self.data.classes}"
             )
         try:
-            start._check_columns(self.data.feature_names, self.data.samples.shape[1])
+            start._check_columns(self.data.feature_names, self.data.n_features)
         except ValueError as error:
             raise ValueError(f"start does not match X: {error}") from None
         names, own = self.data.class_names, start.class_names

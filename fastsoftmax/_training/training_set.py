@@ -1,5 +1,6 @@
 """The caller's data as the solvers need it, and their parameters as the caller needs them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,16 @@ from .._input.dtypes import FLOAT64, working_dtype
 from .._input.labels import class_weights
 from .._input.memory import check_parameters
 from .._input.read_samples import Labelled
+from .._input.samples import Samples
+from .._input.sparse import Sparse
 from .._linear import columns, sums
 from .._solvers.costs import is_small
 from .._solvers.problem import Problem
+from .storage import in_cheapest_storage
 
 _FLOAT32_SCALE = 1e12
+_NO_SAY = 1e-9  # of the root of its L2 penalty: such a feature moves a logit by under 1e-18
+_SMALLEST_FEATURE = 1e-150  # whose curvature does not underflow
 _LARGE_OFFSET = 20  # spreads; from here centring is worth its copy of each block
 _LEAST_COPIES = 4  # of the parameters, that any solver holds
 _ABSENT_LOG_ODDS = 50  # how far a class without weight is put below the others: p < 2e-22
@@ -41,11 +47,25 @@ class TrainingSet:
         self.fitted = totals > 0 if fit_intercept else np.ones(len(totals), bool)
         if (weights != 1).any() or not self.fitted.all():
             samples = sums.reweighted(samples, weights, self.fitted)
-        self.samples, self.totals, self.fit_intercept = samples, totals[self.fitted], fit_intercept
-        self.columns = columns.describe(samples, float(totals.sum()))
+        self.totals, self.fit_intercept = totals[self.fitted], fit_intercept
+        self.n_features, self.is_given_sparse = samples.shape[1], samples.is_sparse
+        self.samples = in_cheapest_storage(samples)
+        self.columns = columns.describe(self.samples, float(totals.sum()))
+        self.features = self._drop_unused_features()
         self.centre = self._find_centre()
-        if is_small(samples) or self._is_beyond_float32():
+        if is_small(self.samples):
             self.dtype = FLOAT64
+
+    def _drop_unused_features(self) -> NDArray:
+        """Of CSR rows, if most are zero throughout, as in hashed text. Returns those that stay."""
+        block, used = self.samples, (self.columns.reach > 0) | (self.columns.typical != 0)
+        if not (isinstance(block, Samples) and isinstance(block.X, Sparse)):
+            return np.arange(self.n_features)
+        if not 0 < 2 * used.sum() <= len(used):
+            return np.arange(self.n_features)
+        self.samples = in_cheapest_storage(replace(block, X=block.X.narrowed(used)))
+        self.columns = self.columns.of(used)
+        return np.flatnonzero(used)
 
     def _read_factors(self, factors: Any, n_features: int) -> NDArray:
         """A series is matched to a frame's columns by name."""
@@ -68,12 +88,14 @@ class TrainingSet:
             self.columns = self.columns.about_zero(~is_offset)
         return self.columns.typical if is_offset.any() else None
 
-    def _is_beyond_float32(self) -> bool:
-        """Whether the squares of some feature, or the weights, would overflow or vanish in it."""
+    def _is_beyond_float32(self, l2s: NDArray) -> bool:
+        """Whether the squares of some feature, or the weights, would overflow or vanish in it.
+
+        A feature whose L2 penalty leaves it no say in the logits may vanish. Encoders have such.
+        """
         _, reach, spread, _ = self.columns.about_zero(not self.fit_intercept)
-        scales = np.r_[
-            reach[reach > 0], spread[spread > 0], self.totals.sum() / self.samples.shape[0]
-        ]
+        counts = (reach > _NO_SAY * np.sqrt(l2s)) | (reach > 1)
+        scales = np.r_[reach[counts], spread[counts], self.totals.sum() / self.samples.shape[0]]
         return bool(scales.max() > _FLOAT32_SCALE or scales.min() < 1 / _FLOAT32_SCALE)
 
     def _check_two_classes(self, totals: NDArray) -> None:
@@ -89,14 +111,20 @@ class TrainingSet:
             raise ValueError(f"{which}, {present[0]!r}, but at least 2 classes are needed")
 
     def problem(self, C: float, l1_ratio: float) -> Problem:
-        scale, n_features = 1 / float(self.totals.sum()), self.samples.shape[1]
+        scale = 1 / float(self.totals.sum())
         l1 = l1_ratio * scale / C
         # scikit-learn penalises the difference of two classes' rows: twice their sum of squares.
         l2 = (1 - l1_ratio) * scale / C * (2 if len(self.classes) == 2 else 1)
-        factors = np.ones(n_features) if self.penalty_factor is None else self.penalty_factor
-        factors = np.append(factors * (np.inf > C), 0.0)
+        factors = np.ones(self.n_features) if self.penalty_factor is None else self.penalty_factor
+        factors = np.append(factors[self.features] * (np.inf > C), 0.0)
         if not factors.any():
             l1 = l2 = 0.0
+        reach = self.columns.about_zero(not self.fit_intercept).reach
+        if (is_tiny := (reach > 0) & (reach < _SMALLEST_FEATURE) & (factors[:-1] == 0)).any():
+            raise ValueError(
+                f"column {self.features[is_tiny][0]} of X is too small to square, and has no "
+                "penalty: rescale it"
+            )
         # A free constant column is an intercept by another name, and lets the others be centred.
         has_intercept = self.fit_intercept or self._stand_in(factors) is not None
         return Problem(
@@ -106,7 +134,7 @@ class TrainingSet:
             l2,
             factors,
             has_intercept,
-            self.dtype,
+            FLOAT64 if self._is_beyond_float32(l2 * factors[:-1]) else self.dtype,
             self.centre if has_intercept else None,
             self.columns.about_zero(not has_intercept),
         )
@@ -136,7 +164,8 @@ class TrainingSet:
 
     def to_theta(self, problem: Problem, coef: NDArray, intercept: NDArray) -> NDArray:
         theta = np.ascontiguousarray(
-            np.vstack([coef.T, intercept * self.fit_intercept])[:, self.fitted], float
+            np.vstack([coef.T[self.features], intercept * self.fit_intercept])[:, self.fitted],
+            float,
         )
         if problem.centre is not None:
             theta[-1] += np.einsum("j,jk->k", problem.centre, theta[:-1])
@@ -146,9 +175,7 @@ class TrainingSet:
     def from_theta(self, problem: Problem, theta: NDArray) -> tuple[NDArray, NDArray]:
         """`coef` and `intercept`, for all the classes and the features as they were given."""
         theta = self._balanced(problem, theta)
-        # The sparse kernels want it feature-major, and would otherwise copy it for each prediction.
-        coef = np.asarray(theta[:-1].T, order="F" if self.samples.is_sparse else "C")
-        intercept = theta[-1]
+        coef, intercept = theta[:-1].T, theta[-1]
         if problem.centre is not None:
             intercept = intercept - np.einsum("kj,j->k", coef, problem.centre)
         if (column := self._stand_in(problem.factors)) is not None:
@@ -159,6 +186,11 @@ class TrainingSet:
             places = np.cumsum(self.fitted)[~self.fitted]
             coef = np.insert(coef, places, coef.mean(axis=0) if problem.l1 else 0, axis=0)
             intercept = np.insert(intercept, places, intercept.mean() - _ABSENT_LOG_ODDS)
+        if len(self.features) < self.n_features:
+            narrow, coef = coef, np.zeros((len(coef), self.n_features), order="F")
+            coef.T[self.features] = narrow.T
+        # The sparse kernels want it feature-major, and would otherwise copy it for each prediction.
+        coef = np.asarray(coef, order="F" if self.is_given_sparse else "C")
         return coef, intercept - intercept.mean()
 
     def _balanced(self, problem: Problem, theta: NDArray) -> NDArray:

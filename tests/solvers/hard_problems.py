@@ -1,7 +1,9 @@
 """Seeded problems with the traits of dirty data, each fitted and then judged by `witness`.
 
 `python -m tests.solvers.hard_problems 2000` runs that many, and fails if `converged=True` is
-ever false or fewer than 95% of the penalised ones converge.
+ever false, if `gap` is ever too low, or if fewer than 95% of those with an optimum converge. A
+second argument is the first seed. Seeds from 10,000 on reach the ends of the floating-point range,
+where a warning is a fair answer, and have loose tolerances and fits that are cut short.
 """
 
 import collections
@@ -96,6 +98,36 @@ TRAITS = [
 ]
 
 
+EXTREME_SEEDS = 10_000
+
+
+def fill_values(rng, X, y, options, largest):
+    """In a few rows or in most, in one column or two, and of any class or of the last."""
+    fill = rng.choice([1e15, 1e20, -1e30, 9.97e36, largest])
+    rows = rng.random(len(X)) < rng.choice([0.005, 0.02, 0.3, 0.9])
+    rows[X[:, 0].argmax()] = True
+    rows &= (y == y.max()) | (rng.random() < 0.4)
+    X[rows, : rng.integers(1, 3)] = fill
+
+
+def extreme_scales(rng, X, y, options, largest):
+    columns = rng.random(X.shape[1]) < rng.choice([0.3, 1])
+    X[:, columns] *= (largest / 100) ** rng.uniform(-1.3, 1)
+
+
+def extreme_strength(rng, X, y, options, largest):
+    options["C"] = float(10 ** rng.uniform(-150, 300))
+
+
+def weights_of_any_size(rng, X, y, options, largest):
+    size = 10 ** rng.uniform(-250, 250)
+    options["sample_weight"] = size * 10 ** (rng.choice([1, 20]) * rng.uniform(-1, 1, len(y)))
+    options["C"] /= size
+
+
+EXTREMES = [fill_values, extreme_scales, extreme_strength, weights_of_any_size]
+
+
 class Hard(NamedTuple):
     X: np.ndarray
     y: np.ndarray
@@ -113,6 +145,8 @@ class Hard(NamedTuple):
 def generate(seed):
     rng = np.random.default_rng(seed)
     n, d, n_classes = rng.choice([30, 150, 400]), rng.choice([3, 8, 20, 40]), rng.integers(2, 6)
+    is_extreme = seed >= EXTREME_SEEDS
+    n_classes = 2 if is_extreme and rng.random() < 0.4 else n_classes
     storage = rng.choice(["dense", "float32", "csr"])
     X = rng.normal(size=(n, d))
     if storage == "csr":
@@ -129,8 +163,14 @@ def generate(seed):
         "fit_intercept": bool(rng.random() < 0.85),
     }
     traits = [TRAITS[i] for i in sorted(rng.choice(len(TRAITS), rng.integers(1, 4), replace=False))]
-    for trait in traits:
-        trait(rng, X, y, options)
+    if is_extreme:
+        traits = [EXTREMES[rng.choice(len(EXTREMES), p=[0.5, 0.3, 0.1, 0.1])]]
+        traits[0](rng, X, y, options, 3e38 if storage == "float32" else 1e149)
+        options |= {"tol": float(rng.choice([1e-6, 1e-6, 1e-4, 1e-2]))}
+        options |= {"max_iter": int(rng.choice([5, 20, 1000, 1000]))}
+    else:
+        for trait in traits:
+            trait(rng, X, y, options)
     X = X.astype(np.float32) if storage == "float32" else X
     route = str(rng.choice(list(ROUTES), p=SHARES))
     return Hard(X, y, options, str(storage), route, [trait.__name__ for trait in traits])
@@ -140,11 +180,16 @@ class Result(NamedTuple):
     model: fs.Model
     gap: float  # to the best that the witness found, less what rounding the model could cost
     complaint: str
+    tol: float
 
     @property
     def is_honest(self):
-        promise = self.model.gap <= 1e-5 if self.model.converged else self.complaint
+        promise = self.model.gap <= 10 * self.tol if self.model.converged else self.complaint
         return bool(promise) and self.gap <= self.model.gap
+
+    @property
+    def claims_separation(self):
+        return "The data is separable" in self.complaint
 
 
 def run(hard):
@@ -156,8 +201,14 @@ def run(hard):
         warnings.simplefilter("always", fs.ConvergenceWarning)
         warnings.simplefilter("ignore", fs.DataWarning)
         model = fs.fit(X, hard.y, **hard.options)
-    gap = Exact(hard.X, hard.y, **hard.options).gap(model)
-    return Result(model, gap, "".join(str(warning.message) for warning in caught))
+    options = {k: value for k, value in hard.options.items() if k not in ("tol", "max_iter")}
+    exact, rivals = Exact(hard.X, hard.y, **options), []
+    if "fill_values" in hard.traits:  # the way from one to the other is too long for the witness
+        with warnings.catch_warnings(action="ignore"):
+            rivals.append(fs.fit(np.where(abs(hard.X) < 1e9, hard.X, 0), hard.y, **options))
+    gap = exact.gap(model, rivals) if model.gap < np.inf else 0.0
+    complaint = "".join(str(warning.message) for warning in caught)
+    return Result(model, gap, complaint, hard.options.get("tol", 1e-6))
 
 
 def is_separable(X, y, available):
@@ -199,20 +250,22 @@ def main(count, first=0):
     tally = collections.Counter()
     for seed in range(first, first + count):
         hard = generate(seed)
-        result = run(hard)
+        try:
+            result = run(hard)
+        except ValueError as error:
+            if "too small to square" not in str(error):
+                raise
+            continue
         is_due = has_optimum(hard)
-        tally.update(false=not result.is_honest, penalised=is_due)
-        tally.update(converged=is_due and result.model.converged)
-        if not result.is_honest or (is_due and not result.model.converged):
-            verdict = "short" if result.is_honest else "FALSE"
+        is_false = not result.is_honest or (is_due and result.claims_separation)
+        tally.update(false=is_false, due=is_due, converged=is_due and result.model.converged)
+        if is_false or (is_due and not result.model.converged):
             found = (
                 f"bound {result.model.gap:.0e}, gap {result.gap:.0e}, {result.model.n_iter} steps"
             )
-            print(f"{verdict} {seed}: {found}: {hard}", flush=True)
-    print(
-        f"{tally['false']} false of {count}; {tally['converged']} of {tally['penalised']} converged"
-    )
-    return tally["false"] > 0 or tally["converged"] < 0.95 * tally["penalised"]
+            print(f"{'FALSE' if is_false else 'short'} {seed}: {found}: {hard}", flush=True)
+    print(f"{tally['false']} false of {count}; {tally['converged']} of {tally['due']} converged")
+    return tally["false"] > 0 or tally["converged"] < 0.95 * tally["due"] * (first < EXTREME_SEEDS)
 
 
 if __name__ == "__main__":

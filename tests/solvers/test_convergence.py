@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, random_array
 from sklearn.datasets import load_digits
@@ -262,14 +263,34 @@ class TestSparseLasso:
             yield stages
 
     @each_extra
-    @pytest.mark.parametrize("n_classes", [2, 5])
-    def test_a_few_proximal_steps_prove_the_bound(self, rng, stages, n_classes, extra):
-        X, y = words(rng, n_classes)
+    @pytest.mark.parametrize(
+        ("n_classes", "d", "method"),
+        [(2, 30, "cached newton"), (5, 30, "cached newton"), (2, 70, "newton-cd")],
+    )
+    def test_a_few_proximal_steps_prove_the_bound(self, rng, stages, n_classes, d, method, extra):
+        X, y = words(rng, n_classes, 150 if d > 30 else 400, d)
         options = with_extra(rng, extra, X, y) | {"l1_ratio": 1}
         model = fs.fit(X, y, **options)
-        assert stages[-1] == "cached newton"
+        assert stages[-1] == method
         assert model.n_iter < 30
         assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 1e-5
+
+    @pytest.mark.parametrize("l1_ratio", [0.5, 1])
+    @pytest.mark.parametrize("n_classes", [2, 3])
+    def test_a_weak_penalty_on_rare_and_identical_columns(self, rng, stages, n_classes, l1_ratio):
+        X, y = words(rng, n_classes, n=150, d=40)
+        singles = scipy.sparse.eye_array(150, 30) / 2
+        X, options = scipy.sparse.hstack([X, singles, singles]), {"C": 30, "l1_ratio": l1_ratio}
+        model = fs.fit(X, y, **options)
+        assert "newton-cg" not in stages
+        assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 1e-5
+
+    def test_coordinates_take_a_warm_start_and_an_offset_column(self, rng, stages):
+        X, y = words(rng, 2, n=150, d=80)
+        X = scipy.sparse.hstack([X, 1e6 + rng.normal(size=(len(y), 1))])
+        for model in fs.fit_path(X, y, [0.3, 3], l1_ratio=1):
+            assert Exact(X.toarray(), y, C=model.C, l1_ratio=1).gap(model) <= model.gap <= 1e-5
+        assert stages[-1] == "newton-cd"
 
     def test_a_path_takes_back_the_features_that_it_screened_out(self, rng):
         X, y = words(rng, 3, n=600, d=150)
@@ -320,6 +341,41 @@ class TestHandOver:
     def test_an_unknown_route_is_refused(self):
         with pytest.raises(ValueError, match="'sgd' is not one of"), routes.force(without=["sgd"]):
             pass
+
+
+def embeddings(rng, n, d, n_classes):
+    """Correlated features, and classes of very different sizes."""
+    X = rng.normal(size=(n, d)) @ (np.geomspace(0.01, 1, d)[:, None] * rng.normal(size=(d, d)))
+    logits = X @ rng.normal(size=(d, n_classes)) / 4 - 1.5 * np.log(np.arange(n_classes) + 1)
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return X + 3, np.unique(y, return_inverse=True)[1]
+
+
+class TestRotation:
+    @each_extra
+    @pytest.mark.parametrize("form", [np.asarray, np.float32, da.from_array])
+    def test_its_fits_are_proved(self, rng, extra, form):
+        X, y = embeddings(rng, 200, 12, 5)
+        X, options = np.float32(X).astype(float), with_extra(rng, extra, X, y)
+        with routes.force(large=True, without=("newton",), preconditioner="rotated") as stages:
+            model = fs.fit(form(X), y, **options)
+        assert stages == ["lbfgs"]
+        assert Exact(X, y, **options).gap(model) <= model.gap <= 1e-5
+
+    def test_many_classes_take_fewer_steps_than_with_one_block_for_all(self, rng):
+        X, y = embeddings(rng, 3000, 60, 200)
+        with routes.force(without=("newton",), preconditioner="pooled"):
+            pooled = fs.fit(X, y)
+        model = fs.fit(X, y)
+        assert_no_worse(model, pooled, X, y)
+        assert model.n_iter < 0.6 * pooled.n_iter
+
+    def test_a_vanishing_feature_leaves_the_fit_in_float32(self, rng):
+        X, y = embeddings(rng, 2000, 100, 30)
+        X[:, 7] *= 1e-33
+        model, exact = fs.fit(np.float32(X), y), fs.fit(np.float32(X), y, dtype=np.float64)
+        assert_no_worse(model, exact, np.float32(X), y)
+        assert not np.array_equal(model.coef, exact.coef)
 
 
 class TestDualAscent:

@@ -109,11 +109,11 @@ class Exact:
         coef, intercept = model.coef[self.classes], model.intercept[self.classes]
         return np.r_[coef.T, [intercept + coef.astype(np.longdouble) @ self.centre]]
 
-    def gap(self, model):
+    def gap(self, model, rivals=()):
         """The model's relative distance from the best found, beyond the rounding of its logits."""
         theta = self.theta(model)
         with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-            best = self.best_from(theta.astype(float))
+            best = min(self.best_from(self.theta(each).astype(float)) for each in (model, *rivals))
             rounding = 1e-15 * (abs(self.X) + np.r_[abs(self.centre), 0]) @ abs(theta)
             p = self.residuals(self.logits(theta))[0]
             blur = self.weights @ (p * (1 - p) * rounding**2).sum(axis=1)

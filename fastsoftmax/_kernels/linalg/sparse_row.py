@@ -5,10 +5,8 @@ routines prefetch for the entry that is `ahead` of the one in hand, whose place 
 """
 
 from ..._runtime.jit import inline
-from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import Pointer, prefetch_soon, register_lanes, to_address
-from ..._simd.product import GATHER_COLUMNS, add_registers, gather_tile
-from ..._simd.target import CACHE_LINE
+from ..._simd.pointer import Pointer, register_lanes
+from ..._simd.product import GATHER_COLUMNS, gather_tile, scatter_tile
 
 
 @inline
@@ -22,10 +20,6 @@ def gather_row(out: Pointer, n_columns: int, entries: tuple, table: Pointer, ahe
 @inline
 def scatter_row(table: Pointer, entries: tuple, x: Pointer, step: int, ahead: int) -> None:
     """`table += outer(row, x)`. `x` and the table's rows are `step` long: whole registers."""
-    values, places, count = entries
-    row_bytes = min(step * (kind_of(x) & SIZE_BITS), GATHER_COLUMNS * CACHE_LINE)
-    for m in range(count):
-        soon = to_address(table + places[m + ahead])
-        for offset in range(0, row_bytes if ahead else 0, CACHE_LINE):
-            prefetch_soon(soon + offset)
-        add_registers(table + places[m], values[m], x, step)
+    (values, places, count), span = entries, GATHER_COLUMNS * register_lanes(x)
+    for k in range(0, step, span):
+        scatter_tile(table + k, values, places, x + k, (min(span, step - k), count), ahead)
