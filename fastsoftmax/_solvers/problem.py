@@ -27,6 +27,7 @@ from .algebra import row_lengths
 # Where no penalty says how far the optimum can be, it is taken to be within this many log-odds for
 # each feature's unit. So a slope must be brought below about 1e-13 of that unit.
 FARTHEST = 1e8
+FILLED_UNIT = 100  # times its smallest cell, for a column whose largest is `FARTHEST` times that
 
 
 class Point(NamedTuple):
@@ -120,14 +121,15 @@ class Problem:
 
     @cached_property
     def units(self) -> NDArray:
-        """The `sizes`, unless a column is so full of fill values that its size hides the rest."""
-        units, is_huge = self.sizes.copy(), self.sizes[:-1] > FARTHEST
-        if is_huge.any():
+        """The `sizes`, unless a column's fill values have swollen its size beyond the other cells'."""
+        units, largest = self.sizes.copy(), self.columns.reach + self.sizes[:-1]
+        is_suspect = (largest > FARTHEST) & (units[:-1] > FILLED_UNIT)
+        if is_suspect.any():
             origins = [None] if self.centre is None else [None, self.centre]
-            cells = [far_cells.smallest_cells(self.samples, at, is_huge) for at in origins]
+            cells = [far_cells.smallest_cells(self.samples, at, is_suspect) for at in origins]
             smallest = np.maximum(np.min(cells, axis=0), 1)
-            is_filled = units[:-1] > FARTHEST * smallest
-            units[:-1][is_filled] = math.sqrt(FARTHEST) * smallest[is_filled]
+            is_filled = largest > FARTHEST * smallest
+            np.minimum(units[:-1], FILLED_UNIT * smallest, out=units[:-1], where=is_filled)
         return units
 
     @cached_property

@@ -55,7 +55,7 @@ def test_a_smaller_one_is_refused_unless_a_penalty_holds_it():
     assert_allclose(fs.fit(X * 1e-170, y).predict_proba([[0]])[0, 1], y.mean())
 
 
-@pytest.mark.parametrize("seed", [*range(10_000, 10_012), 10_156, 10_485])
+@pytest.mark.parametrize("seed", [*range(10_000, 10_012), 10_156, 10_437, 10_485])
 def test_the_bound_holds_at_the_ends_of_the_range(seed):
     hard = hard_problems.generate(seed)
     assert hard_problems.run(hard).is_honest, hard
