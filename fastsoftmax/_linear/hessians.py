@@ -67,21 +67,21 @@ def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) ->
     assert isinstance(X, Sparse)
     if model.centre is not None:
         X, model = X.about(model.centre), model._replace(centre=None)
-    step, longest = class_step(n_pairs), int(np.diff(X.indptr).max(initial=0))
+    step, longest = class_step(n_pairs), min(int(np.diff(X.indptr).max(initial=0)), size)
     work = _sparse_work(block, size - 1)
     n_shares = count_shares(
         work / block_sizes.MULTIPLY_ADDS_PER_EXP, int(work / step) // (100 * size**2)
     )
     grams = np.zeros((n_shares, size, size, step))
-    values, weights = (aligned_zeros((n_shares, n + 16), np.float64) for n in (2 * longest, step))
-    scratch, columns = (
-        (values, np.empty(values.shape, np.intp), weights),
-        np.cumsum(kept) * kept - 1,
-    )
+    values = aligned_zeros((n_shares, longest + 16), np.float64)
+    places = np.tile(step * np.arange(values.shape[1]), (n_shares + 1, 1))
+    scratch = values, places, aligned_zeros((n_shares, (longest + 16) * step), np.float64)
+    columns = np.cumsum(kept) * kept - 1
     for rows, p in predicted(replace(block, X=X), Task.PROBABILITIES, model, block.n_classes):
         p *= np.sqrt(scale * block.masses(rows))
         add_pair_grams(n_shares, X.slice(rows).arrays(), columns, p, *scratch, grams)
     half = grams[..., :n_pairs].sum(axis=0)
+    np.einsum("jjp->jp", half)[:] /= 2
     return np.ascontiguousarray((half + half.swapaxes(0, 1)).transpose(2, 0, 1))
 
 

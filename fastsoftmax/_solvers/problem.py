@@ -121,7 +121,7 @@ class Problem:
 
     @cached_property
     def units(self) -> NDArray:
-        """The `sizes`, unless a column's fill values have swollen its size beyond the other cells'."""
+        """The `sizes`, unless fill values have swollen a column's beyond its other cells."""
         units, largest = self.sizes.copy(), self.columns.reach + self.sizes[:-1]
         is_suspect = (largest > FARTHEST) & (units[:-1] > FILLED_UNIT)
         if is_suspect.any():

@@ -3,6 +3,7 @@
 A class's block of the Hessian is far closer to diagonal there, whatever that class's weight.
 """
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +15,14 @@ from .._kernels.memory.blocks import aligned_zeros
 from .._linear import draws
 from .._linear.engine import Linear
 from .._linear.sums import predict
+from .._runtime.threads import single_threaded
 from .algebra import damping
 from .problem import Problem
 
 ROWS_PER_CLASS = 100  # at most, that are kept; more save no steps
 ROWS_PER_FEATURE = 8  # at most, for the covariance
+# Multiply-adds. LAPACK's threads spin for as long as so small a fit lasts, and would delay ours.
+SERIAL_WORK = 4e6
 
 
 class Rotation:
@@ -60,7 +64,10 @@ class Rotation:
 
     def _times(self, matrix: NDArray, coef: NDArray, last: NDArray) -> NDArray:
         result = np.empty((len(coef) + 1, len(last)))
-        predict(Dense(matrix), Task.SCORES, Linear(coef.T, None, self.dtype), result[:-1])
+        with (
+            single_threaded() if matrix.size * len(last) < SERIAL_WORK else contextlib.nullcontext()
+        ):
+            predict(Dense(matrix), Task.SCORES, Linear(coef.T, None, self.dtype), result[:-1])
         result[-1] = last
         return result
 

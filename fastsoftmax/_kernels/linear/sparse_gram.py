@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 
 from ..._runtime.threads import Threaded, share_of
 from ..._simd.pointer import pointer
+from ..linalg.products import clear
 from ..linalg.sparse_row import scatter_row
 from ..memory.blocks import entry
 from .csr import Csr, index_at
@@ -21,14 +22,15 @@ def add_pair_grams(
     weights: NDArray,
     grams: NDArray,
 ) -> None:
-    """Add a half of `sum_i (roots[k, i] * roots[m, i]) v v^T` for each `m < k`, with `v = [x, 1]`.
+    """Add a triangle of `sum_i roots[k, i] roots[m, i] v v^T` for each `m < k`, with `v = [x, 1]`.
 
-    The other half is its transpose. Feature `j` is entry `columns[j]` of `v`, or is left out if
-    that is negative. The pairs are the last axis of `grams[share]`, padded to whole registers.
+    The rest is its transpose. Feature `j` is entry `columns[j]` of `v`, or is left out if that is
+    negative. No row may repeat an entry. The pairs are the last axis of `grams[share]`, padded to
+    whole registers. `weights[share]` has one such line, then one for each entry at `places[-1]`.
     """
     size, step, out = grams.shape[1], grams.shape[3], pointer(grams[share])
     x, place, by_pair = pointer(values[share]), pointer(places[share]), pointer(weights[share])
-    products = x + values.shape[1] // 2
+    scaled, own_place = by_pair + step, pointer(places[-1])
     first, stop = share_of(roots.shape[1], share, n_shares)
     for i in range(first, stop):
         pair, total = 0, 0.0
@@ -44,9 +46,8 @@ def add_pair_grams(
             x[count], place[count] = entry(X.data, 0, position, 0.0), column * step
             count += column >= 0
         x[count], place[count] = 1.0, (size - 1) * step
+        clear(scaled, (count + 1) * step)
+        scatter_row(scaled, (x, own_place, count + 1), by_pair, step, 0)
         for a in range(count + 1):
-            products[0] = x[a] * x[a] / 2
-            for b in range(a + 1, count + 1):
-                products[b - a] = x[a] * x[b]
-            entries = products, place + a, count + 1 - a
-            scatter_row(out + place[a] * size, entries, by_pair, step, 0)
+            entries = x + a, place + a, count + 1 - a
+            scatter_row(out + place[a] * size, entries, scaled + a * step, step, 0)
