@@ -98,6 +98,7 @@ def _fits(dtype: type) -> None:
     for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
         for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 1.0):
             _fit(X, np.arange(X.shape[0]) % 3, C, l1_ratio)
+    _fit(np.tile(wide, 2), np.arange(len(wide)) % 2, 1.0, 0.0)  # a block, where those rotate
     _fit(wide[:, :40], np.arange(len(wide)), 0.01, 1.0)  # a working set of few parameters
     for size in 100, SMALL_PARAMETERS:  # a Hessian of CSR rows, and coordinate descent
         _fit(_Identity(size, dtype), np.arange(size) % 2, 10.0, 1.0)
