@@ -13,15 +13,20 @@ from sklearn.model_selection import train_test_split
 import fastsoftmax as fs
 
 
-def load(folder):
-    """The TF-IDF matrix of the definitions, the topics, and the word of each column."""
+def read_definitions(folder):
+    """Each entry's definition, and its topic."""
     files = [Path(folder, f"data.{part}") for part in ("adj", "adv", "noun", "verb")]
     lines = [
         line for file in files for line in file.read_text("utf-8").splitlines() if line[0] != " "
     ]
-    vectorizer = TfidfVectorizer()
-    X = vectorizer.fit_transform(line.partition("|")[2] for line in lines)
-    return X, np.array([line.split()[1] for line in lines]), vectorizer.get_feature_names_out()
+    texts = [line.partition("|")[2].strip() for line in lines]
+    return texts, np.array([line.split()[1] for line in lines])
+
+
+def load(folder):
+    """The TF-IDF matrix of the definitions, the topics, and the word of each column."""
+    (texts, topics), vectorizer = read_definitions(folder), TfidfVectorizer()
+    return vectorizer.fit_transform(texts), topics, vectorizer.get_feature_names_out()
 
 
 def main():

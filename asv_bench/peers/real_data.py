@@ -95,13 +95,11 @@ def tissues():
 
 def _definitions(count):
     """So many at random, and their topics."""
-    files = [WORDNET / f"data.{part}" for part in ("adj", "adv", "noun", "verb")]
-    lines = [
-        line for file in files for line in file.read_text("utf-8").splitlines() if line[0] != " "
-    ]
-    lines = [lines[i] for i in np.random.default_rng(0).permutation(len(lines))[:count]]
-    texts = [line.partition("|")[2].strip() for line in lines]
-    return texts, np.array([int(line.split()[1]) for line in lines])
+    from examples.text_classification import read_definitions
+
+    texts, topics = read_definitions(WORDNET)
+    chosen = np.random.default_rng(0).permutation(len(texts))[:count]
+    return [texts[i] for i in chosen], topics[chosen].astype(int)
 
 
 def _tf_idf(texts, **options):

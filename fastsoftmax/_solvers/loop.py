@@ -80,12 +80,14 @@ def minimise(problem: Problem, theta: NDArray, known: Point | None, tol: float) 
                     kept = likely
                     break
         if iterate.verdict:
-            point = point if kept.all() else problem.at(iterate.theta)
+            if kept.all():
+                break
+            point = problem.at(iterate.theta)
             if not pulled_features(problem, point, 1.0, iterate.proof)[~kept].any():
-                yield iterate
-                return
+                break
             yield iterate._replace(verdict=None, proof=Proof())
             kept |= pulled_features(problem, point, NEARLY, iterate.proof)
+    yield iterate
 
 
 def _is_worth_narrowing(kept: NDArray) -> bool:

@@ -127,6 +127,7 @@ class TrainingSet:
             )
         # A free constant column is an intercept by another name, and lets the others be centred.
         has_intercept = self.fit_intercept or self._stand_in(factors) is not None
+        is_exact = self.dtype == FLOAT64 or self._is_beyond_float32(l2 * factors[:-1])
         return Problem(
             self.samples,
             scale,
@@ -134,7 +135,7 @@ class TrainingSet:
             l2,
             factors,
             has_intercept,
-            FLOAT64 if self._is_beyond_float32(l2 * factors[:-1]) else self.dtype,
+            FLOAT64 if is_exact else self.dtype,
             self.centre if has_intercept else None,
             self.columns.about_zero(not has_intercept),
         )
