@@ -21,6 +21,10 @@ from .._kernels.linear.formulas import Task
 from .._linear.prediction import Predictor, check_columns, predict_again
 from . import model_file
 
+# Looking one up in its enumeration would take a thirtieth of a small prediction.
+_SCORES, _BEST_CLASS = Task.SCORES, Task.BEST_CLASS
+_PROBABILITIES, _LOG_PROBABILITIES = Task.PROBABILITIES, Task.LOG_PROBABILITIES
+
 
 @dataclass(eq=False, repr=False)
 class Model:
@@ -74,19 +78,19 @@ class Model:
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The logits `X @ coef.T + intercept + offset`."""
-        return self._predict(X, offset, Task.SCORES)
+        return self._predict(X, offset, _SCORES)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The most probable label of each row. No `(n, K)` array is formed."""
-        return self._predict(X, offset, Task.BEST_CLASS)
+        return self._predict(X, offset, _BEST_CLASS)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The probability of each class."""
-        return self._predict(X, offset, Task.PROBABILITIES)
+        return self._predict(X, offset, _PROBABILITIES)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The log-probability of each class, finite even where the probability underflows."""
-        return self._predict(X, offset, Task.LOG_PROBABILITIES)
+        return self._predict(X, offset, _LOG_PROBABILITIES)
 
     def predict_top_k(self, X: Any, k: int, *, offset: Any = None) -> tuple[Any, Any]:
         """The `k` most probable labels of each row, and their probabilities, each `(n, k)`.
