@@ -2,6 +2,9 @@
 
 # --- Work, which `count_shares` counts in exponentials
 MULTIPLY_ADDS_PER_EXP = 12  # in a register tile; converts a matrix product to that unit
+# Bytes between two threads' scratch. A core prefetches up to a page beyond what it uses, and would
+# keep taking the other's lines away from it.
+SHARES_APART = 4096
 
 # --- Matrix products
 PACKED_BYTES = 288 << 10  # of the right operand: they stay in a level-2 cache of 512 kB

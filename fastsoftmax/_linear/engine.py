@@ -123,7 +123,7 @@ class BoundPlan:
 
     def _repeat_on_threads(self, arrays: tuple, numbers: tuple) -> list[float]:
         plan = self.plan
-        memory, tallies = np.empty(plan.size, np.uint8), np.zeros((plan.n_shares, at.N_TALLIES))
+        memory, tallies = np.empty(plan.size, np.uint8), np.zeros((plan.n_shares, at.TALLIES_APART))
         arrays, numbers = (
             (arrays + NO_ARRAYS)[: at.N_OPERANDS],
             (numbers + NO_NUMBERS)[: at.N_NUMBERS],
@@ -206,7 +206,7 @@ def run(X: Design, model: Linear, operands: Operands, request: Request) -> Resul
     sizes = *X.shape, len(model.coef), n_entries
     forms, numbers = forms_of(operands), request.numbers
     chosen = plan(job_for(sizes, model.dtype, request, forms))
-    memory, tallies = X.workspace(chosen.size), np.zeros((chosen.n_shares, at.N_TALLIES))
+    memory, tallies = X.workspace(chosen.size), np.zeros((chosen.n_shares, at.TALLIES_APART))
     if chosen.piece_rows >= X.shape[0] and not chosen.job.gathered_bytes:
         call = _cached_call(chosen, X.shape[0], forms)
         call.launch(chosen.program.whole, tuple(map(id, operands)), numbers, memory, tallies)
@@ -221,7 +221,7 @@ def run(X: Design, model: Linear, operands: Operands, request: Request) -> Resul
 
 def _totals(tallies: NDArray) -> list[float]:
     """Each tally's sum over the shares, except that the bad row is the first."""
-    columns = tallies.T.tolist()
+    columns = tallies.T[: at.N_TALLIES].tolist()
     columns[at.BAD_ROW] = sorted(filter(None, columns[at.BAD_ROW]))[:1]
     return list(map(sum, columns))
 

@@ -105,6 +105,8 @@ N_TALLIES = 5
     NOT_FINITE,  # whether some logit was not
     LARGEST_INTERCEPT,  # in magnitude. Only a prediction's first block finds it
 ) = range(N_TALLIES)
+# Every block writes its share's tallies, so no two shares' may lie in one pair of cache lines.
+TALLIES_APART = 24
 
 
 @inline
@@ -141,7 +143,7 @@ def number(call: Pointer, which: int) -> float:
 
 @inline
 def tallies(call: Pointer, share: int) -> Pointer:
-    return pointer_at(float64(0), call[TALLIES]) + N_TALLIES * share
+    return pointer_at(float64(0), call[TALLIES]) + TALLIES_APART * share
 
 
 @inline

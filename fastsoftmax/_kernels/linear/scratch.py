@@ -16,6 +16,7 @@ from ..block_sizes import (
     PACKED_BYTES,
     SAMPLE_BLOCK,
     SAMPLE_BLOCK_BYTES,
+    SHARES_APART,
     SHORT_ROW,
     TRANSPOSE_STEPS,
 )
@@ -124,7 +125,7 @@ def lay_out(call: Pointer, n_rows: int, itemsize: int) -> int:
         elif line == at.PARTIAL_GRAD_X and nest == at.OWNS_CLASSES:
             copies = n_shares
         height, length, width = buffer_shape(call, line, n_rows, itemsize)
-        each = padded(height * length * width, CACHE_LINE)
+        each = padded(height * length * width, CACHE_LINE) + SHARES_APART * (n_shares > 1)
         call[line], call[line + 1] = size + 1, KIND_32 if width == 4 else KIND_64
         call[line + 2], call[line + 3], call[line + 4] = length * width, width, each * (copies > 1)
         size += copies * each
