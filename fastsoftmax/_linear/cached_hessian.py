@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from .._input import checks as check
 from .._input.samples import Samples
 from .._input.sparse import Sparse
-from .._kernels.block_sizes import SPARSE_PREFETCH
+from .._kernels.block_sizes import SHARES_APART, SPARSE_PREFETCH
 from .._kernels.linear import cached_hessian as kernel
 from .._kernels.linear.formulas import Task
 from .._kernels.memory.blocks import ROW_ALIGNMENT, aligned_zeros, padded
@@ -47,7 +47,7 @@ class CachedHessian:
             aligned_zeros((n_features + 1, step), np.float32),
         )
         self.sums = aligned_zeros((n_shares, self.v.size), np.float32)
-        self.scratch = aligned_zeros((n_shares, step + _LINE), np.float32)
+        self.scratch = aligned_zeros((n_shares, step + SHARES_APART // 4), np.float32)
 
     def move_to(self, model: Linear, free: NDArray) -> None:
         """`free` holds positions in `theta.ravel()`."""

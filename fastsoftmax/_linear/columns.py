@@ -10,7 +10,7 @@ from .._input.dense import Dense
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, over_blocks
 from .._input.sparse import Sparse
-from .._kernels.block_sizes import SAMPLE_BLOCK
+from .._kernels.block_sizes import SAMPLE_BLOCK, SHARES_APART
 from .._kernels.linear.survey import LOGS, MASS, REACH, SQUARES, STORED, survey_csr, survey_dense
 from .._kernels.memory.blocks import matrix
 from .._runtime.threads import count_shares
@@ -99,10 +99,11 @@ def _survey(block: Samples, typical: NDArray, total_weight: float) -> NDArray:
 
 def _survey_dense(X: Dense, masses: NDArray, typical: NDArray) -> NDArray:
     n_shares = count_shares(X.array.size, len(masses) // SAMPLE_BLOCK)
-    scratch = np.empty((n_shares, min(SAMPLE_BLOCK, len(masses)) * len(typical)))
-    surveys = np.zeros((n_shares, 4, len(typical)))
+    apart = SHARES_APART // 8 * (n_shares > 1)
+    scratch = np.empty((n_shares, min(SAMPLE_BLOCK, len(masses)) * len(typical) + apart))
+    surveys = np.zeros((n_shares, 4, len(typical) + apart))
     survey_dense(n_shares, matrix(X.array), masses, typical, scratch, surveys)
-    return surveys
+    return surveys[..., : len(typical)]
 
 
 def _survey_sparse(X: Sparse, masses: NDArray, typical: NDArray) -> NDArray:

@@ -121,8 +121,13 @@ def add_weighted_grams(draw: Draw, centres: NDArray, grams: NDArray) -> None:
         add_weighted_grams(Draw(draw.X, rows, weights), np.repeat(centres, n_parts, 0), parts)
         grams += parts.sum(axis=0)
         return
-    n_shares = count_shares(work, len(grams))
-    scratch = aligned_zeros((n_shares, block_sizes.GRAM_BLOCK, grams.shape[2]), grams.dtype)
+    n_shares, spare_rows = (
+        count_shares(work, len(grams)),
+        block_sizes.SHARES_APART // grams.strides[1],
+    )
+    scratch = aligned_zeros(
+        (n_shares, block_sizes.GRAM_BLOCK + spare_rows, grams.shape[2]), grams.dtype
+    )
     weights = np.ascontiguousarray(draw.weights)
     centres = np.ascontiguousarray(centres, grams.dtype)
     add_grams(n_shares, matrix(draw.X), draw.rows, weights, centres, scratch, grams)

@@ -57,7 +57,9 @@ def _dense_grams(
     centres = np.zeros((len(first), size - 1)) + (0 if model.centre is None else model.centre)
     for rows, p in predicted(block, Task.PROBABILITIES, model, len(first) + size + block.n_classes):
         masses, X = block.masses(rows), block.X.take(rows)
-        weights = (p * (scale * masses))[first] * p[second]
+        weights = p[first]
+        weights *= scale * masses
+        weights *= p[second]
         add_weighted_grams(Draw(X, np.arange(p.shape[1])[None], weights), centres, grams)
     return grams
 
@@ -73,9 +75,10 @@ def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) ->
         work / block_sizes.MULTIPLY_ADDS_PER_EXP, int(work / step) // (100 * size**2)
     )
     grams = np.zeros((n_shares, size, size, step))
-    values = aligned_zeros((n_shares, longest + 16), np.float64)
+    apart = block_sizes.SHARES_APART // 8
+    values = aligned_zeros((n_shares, longest + apart), np.float64)
     places = np.tile(step * np.arange(values.shape[1]), (n_shares + 1, 1))
-    scratch = values, places, aligned_zeros((n_shares, (longest + 16) * step), np.float64)
+    scratch = values, places, aligned_zeros((n_shares, (longest + 16) * step + apart), np.float64)
     columns = np.cumsum(kept) * kept - 1
     for rows, p in predicted(replace(block, X=X), Task.PROBABILITIES, model, block.n_classes):
         p *= np.sqrt(scale * block.masses(rows))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._input.samples import Samples
 from .._input.sparse import Sparse
+from .._kernels.block_sizes import SHARES_APART
 from .._kernels.linear import dual
 from .._kernels.linear.scratch import class_step
 from .._kernels.memory.blocks import aligned_empty, matrix
@@ -21,7 +22,7 @@ from .problem import Point, Problem, Proof, Step
 INTERCEPT_RATE = 0.05  # as a share of a row's: more makes the intercepts jitter, and less, lag
 LONGEST_ITERATION = 10  # passes; the objective costs half a pass, so it is not found after each
 FINEST_TOL = 1e-12  # the divergence is a sum of logarithms, and has no digits far below this
-_APART = 16  # entries: one for the intercept, and the rest to keep threads off each other's lines
+_APART = SHARES_APART // 8  # entries: one for the intercept, and the rest between threads
 BOUND_PER_ESTIMATE = 2  # the proof after a pass, over the estimate during it
 BALANCING_ROWS = 2000  # enough that each takes a negligible part of the correction
 
@@ -128,7 +129,7 @@ class DualAscent:
             state,
             self.labels,
             self._buffers(n_shares),
-            _zeros(n_shares, state.n_classes),
+            _zeros(n_shares, state.n_classes + _APART),
             totals,
         )
         loss, divergence = (problem.scale * totals.sum(axis=0)).tolist()
