@@ -22,6 +22,7 @@ SECTIONS = {
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
     "real": ("performance.md", real_fits.measure),
+    "penalties": ("performance.md", real_fits.sweep),
     "defaults": ("performance.md", defaults.measure),
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),

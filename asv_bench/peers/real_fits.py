@@ -1,14 +1,19 @@
 """Fits on real data of many kinds, each beside the best of scikit-learn's solvers for it."""
 
 import functools
+import time
 
+import scipy.sparse
+
+from ..benchmarks.contenders import ours
 from . import real_data
 from .fits import HEADER, WORDNET, best_solver, race
-from .report import table
+from .report import duration, table
 
 SMOOTH = "newton-cholesky", "newton-cg", "lbfgs"
 WIDE = "newton-cg", "lbfgs"
 PATIENCE = 40  # seconds, after which a peer is stopped wherever it is
+MOST_CELLS = 60_000_000  # that are also tried as a dense array
 
 # The data, what it is, `C`, `l1_ratio`, and the solvers that are worth trying.
 PROBLEMS = [
@@ -40,3 +45,31 @@ def measure():
         shape = " x ".join(f"{length:,}" for length in (*X.shape, y.max() + 1))
         rows.append([name, shape, f"{C:g}", *figures])
     return table([HEADER[0], "Shape", "`C`", *HEADER[1:]], rows)
+
+
+def _time(X, y, C, l1_ratio):
+    """The best of up to three fits in two seconds. One that does not converge is marked."""
+    times = []
+    while len(times) < 3 and sum(times) < 2:
+        start, model = time.perf_counter(), ours("fit")(X, y, C=C, l1_ratio=l1_ratio)
+        times.append(time.perf_counter() - start)
+    return duration(min(times)) + ("" if model.converged else ", unconverged")
+
+
+def sweep():
+    """The same fits with other penalties, and in the other storage."""
+    if not WORDNET.exists():
+        return "Not measured: it needs Debian's `wordnet-base`."
+    rows = []
+    for make, name, C, l1_ratio, _ in PROBLEMS:
+        X, y = make()
+        row = [name, f"{C:g}", *(_time(X, y, C * factor, l1_ratio) for factor in (0.1, 1, 10))]
+        if X.shape[0] * X.shape[1] > MOST_CELLS:
+            rows.append([*row, ""])
+        else:
+            other = X.toarray() if scipy.sparse.issparse(X) else scipy.sparse.csr_array(X)
+            rows.append([*row, _time(other, y, C, l1_ratio)])
+        print(rows[-1], flush=True)
+    return table(
+        ["Data", "`C`", "At a tenth", "At `C`", "At ten times", "In the other storage"], rows
+    )
