@@ -22,6 +22,7 @@ from ._inference.summary import Summary, summarize
 from ._input.checks import DataWarning
 from ._linear.loss_grad import LossGrad, linear_cross_entropy, loss_grad
 from ._linear.objective import Objective
+from ._linear.scores import Scores, linear_scores
 from ._precompile import precompile
 from ._training.cross_validation import CrossValidation, fit_cv
 from ._training.fit import ConvergenceWarning, fit, fit_path
@@ -37,6 +38,7 @@ __all__ = [
     "LossGrad",
     "Model",
     "Objective",
+    "Scores",
     "Summary",
     "TopK",
     "cross_entropy",
@@ -46,6 +48,7 @@ __all__ = [
     "fit_path",
     "get_include",
     "linear_cross_entropy",
+    "linear_scores",
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",

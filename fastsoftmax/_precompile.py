@@ -23,6 +23,8 @@ from ._input.read_samples import read_labelled
 from ._kernels import block_sizes
 from ._kernels.reductions.merging import merge_parts
 from ._linear.loss_grad import loss_grad
+from ._linear.program import compile_pytorchs_steps
+from ._linear.scores import linear_scores
 from ._runtime import routes
 from ._runtime.threads import compiling_for_threads
 from ._solvers.costs import SMALL_PARAMETERS
@@ -89,6 +91,8 @@ def _losses(dtype: type) -> None:
         model.predict(X)
     with routes.force(nest="classes"):
         loss_grad(X, y, X[:3], grad_X=X.copy(), skip_below=0.5)
+    linear_scores(X, y, X[:3])
+    compile_pytorchs_steps(np.dtype(dtype))
 
 
 def _fits(dtype: type) -> None:

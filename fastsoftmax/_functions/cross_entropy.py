@@ -76,7 +76,7 @@ def cross_entropy(
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
     arrays = _as_arrays(logits, y, sample_weight, class_weight)
-    return _loss(*arrays, None, options, reduction, axis, result_dtype(arrays[0].dtype))
+    return evaluate(*arrays, None, options, reduction, axis, result_dtype(arrays[0].dtype))
 
 
 def cross_entropy_grad(
@@ -113,7 +113,7 @@ def cross_entropy_grad(
     if 0 in arrays[0].shape:  # which is the fault to name, whatever `out` is
         class_axis(arrays[0].shape, axis)
     grad = destination(out, arrays[0].shape, dtype, arrays[:1], arrays[1:])
-    return _loss(*arrays, grad, options, reduction, axis, dtype), deliver(grad, out)
+    return evaluate(*arrays, grad, options, reduction, axis, dtype), deliver(grad, out)
 
 
 def _as_arrays(
@@ -131,7 +131,7 @@ def _as_arrays(
     )
 
 
-def _loss(
+def evaluate(
     logits: NDArray,
     y: NDArray,
     sample_weight: NDArray | None,

@@ -65,7 +65,8 @@ def _dense(job: Job, n_threads: int) -> dict[int, Estimate]:
 
     # Threads that own classes pack `coef` for every piece, and pass the logits to one another.
     shares = max(min(n_threads, n_classes // lanes), 1)
-    arithmetic = products * padded(n_classes, shares * lanes) / n_classes / (2 if job.skips else 1)
+    arithmetic = products * padded(n_classes, shares * lanes) / n_classes
+    arithmetic /= 2 if job.skips or job.in_pairs else 1
     along_rows = n * (ROW_REDUCTIONS + padded(n_classes, 2 * lanes) * EXPONENTIALS / lanes)
     passed_logits = 2 * n * n_classes * size * SHARED_BYTE
     moved = n_pieces * job.n_products * far(coef_bytes) + passed_logits

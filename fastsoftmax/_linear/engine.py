@@ -36,6 +36,10 @@ class Linear(NamedTuple):
     dtype: np.dtype
     centre: NDArray | None = None
 
+    def of_classes(self, classes: slice) -> "Linear":
+        intercept = None if self.intercept is None else self.intercept[classes]
+        return self._replace(coef=self.coef[classes], intercept=intercept)
+
 
 class Operands(NamedTuple):
     """The arrays that the steps read and write, in the order in which `call` lists them."""
@@ -57,10 +61,11 @@ class Operands(NamedTuple):
     second_intercept: Any = None
     indices: Any = None
     indptr: Any = None
+    terms: Any = None
 
 
 NO_ARRAYS, NO_NUMBERS = (0,) * at.N_OPERANDS, (0.0,) * at.N_NUMBERS
-BY_ROW = "results", "labels", "targets", "weights", "offset"
+BY_ROW = "results", "labels", "targets", "weights", "offset", "terms"
 
 
 class Request(NamedTuple):
@@ -74,10 +79,13 @@ class Request(NamedTuple):
     squares: bool = False  # the gradient of `coef` takes `X**2`
     screens: bool = False  # `X` is yet to be checked for NaN
     avoids_unused_rows: bool = False  # dense rows that have no weight are not to be read
+    temperature: float = 1.0  # of token scores and divergences
+    beta: float = 0.0  # of a divergence
+    in_pairs: bool = False  # `X` and `coef` are bfloat16, and the residuals may be rounded to it
 
     @property
     def numbers(self) -> tuple[float, ...]:
-        return self.scale, self.l2, self.skip_below, *self.options
+        return self.scale, self.l2, self.skip_below, *self.options, 1 / self.temperature, self.beta
 
 
 class Result(NamedTuple):
@@ -171,6 +179,7 @@ def job_for(sizes: tuple, dtype: np.dtype, request: Request, given_forms: tuple)
     else:
         stages, converts = False, any(form != (dtype, (8, 8 * n_classes)) for form in coefs)
     by_class = [form[0].itemsize for form in (forms.targets, forms.offset) if form]
+    has_buffers = options.smoothing or options.softcap or options.z_loss or by_class
     job = Job(
         request.task,
         dtype,
@@ -182,18 +191,19 @@ def job_for(sizes: tuple, dtype: np.dtype, request: Request, given_forms: tuple)
         stages_X=stages,
         converts_coef=converts,
         has_second_layer=len(coefs) > 1,
-        needs_strips=bool(options.smoothing or options.softcap or options.z_loss or by_class),
+        needs_strips=bool(has_buffers or (forms.class_weight and request.task != Task.LOSS)),
         penalises=bool(request.l2),
         squares=request.squares,
         screens=request.screens,
         blanks_unused_rows=False,
         skips=bool(request.skip_below) and is_dense,
+        in_pairs=request.in_pairs and not request.skip_below and dtype.itemsize == 4,
         gathered_bytes=0,
     )
     has_unused = bool(forms.weights) or not math.isnan(options.ignore_index)
     avoids = is_dense and request.avoids_unused_rows and has_unused
     is_ragged = any(len(form[1]) > 2 for form in (forms.X, forms.grad_X) if form)
-    if is_ragged or (avoids and job.work >= SMALL_WORK):
+    if is_ragged or request.task == Task.DIVERGENCE or (avoids and job.work >= SMALL_WORK):
         row_bytes = n_features * (forms.X[0].itemsize + dtype.itemsize * job.wanted.X)
         return job._replace(gathered_bytes=row_bytes + sum(by_class) * n_classes + 64)
     return job._replace(stages_X=True, blanks_unused_rows=True) if avoids else job
@@ -233,7 +243,8 @@ def _run_in_pieces(
         arrays, call = tuple(map(id, piece)), _cached_call(plan, n_rows, forms_of(piece))
         call.launch(launches, arrays, request.numbers, memory, tallies)
 
-    (before, each, after, _), model = plan.program, operands._replace(X=None, grad_X=None)
+    before, each, after, _ = plan.program
+    model = operands._replace(X=None, targets=None, grad_X=None)
     launch(before, 0, model)
     for rows in _pieces(plan, operands, request):
         piece, is_listed = _piece_of(operands, rows), not isinstance(rows, slice)
@@ -279,7 +290,7 @@ def _pieces(plan: LayerPlan, operands: Operands, request: Request) -> Iterator[R
                 unused = start + (~counts).nonzero()[0]
                 out[unused if out is operands.results else row_index(out, unused)] = 0
         is_copied = len(counted) < len(counts) or max(operands.X.ndim, np.ndim(operands.grad_X)) > 2
-        if is_copied and plan.nest == at.OWNS_ROWS:
+        if (is_copied or job.task == Task.DIVERGENCE) and plan.nest == at.OWNS_ROWS:
             most = min(most, max(GATHERED_BYTES // job.gathered_bytes, 1))
         n_pieces = -(-len(counted) // most)
         ends = [len(counted) * piece // n_pieces for piece in range(1, n_pieces + 1)]

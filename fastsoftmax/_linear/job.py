@@ -38,6 +38,7 @@ class Job(NamedTuple):
     screens: bool  # `X` may not be finite
     blanks_unused_rows: bool
     skips: bool  # tiny residuals may be left out
+    in_pairs: bool  # the products may be bfloat16's
     gathered_bytes: int  # for each row, if the rows that count may have to be copied together
 
     @property

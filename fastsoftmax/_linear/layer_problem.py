@@ -49,9 +49,15 @@ class LayerProblem:
         reduction: str,
         dtype: Any,
         needs_dense: bool,
+        temperature: float = 1.0,
+        in_pairs: bool = False,
     ) -> None:
         X, y, coef, intercept, sample_weight, class_weight = inputs
         self.options, self.l2, self.reduction = options, l2, reduction
+        self.temperature, self.in_pairs = (
+            max(check.check_temperature(temperature), check_loss.SMALLEST),
+            in_pairs,
+        )
         if type(coef) is not np.ndarray:
             warn_of_column_order(X=X, coef=coef)
         coef, intercept = _read_layer(coef, intercept)
@@ -66,7 +72,7 @@ class LayerProblem:
         self.total = total_weight(self.samples, self.class_weight, options)
         class_total = 0.0 if self.class_weight is None else self.class_weight.sum(dtype=FLOAT64)
         if working == FLOAT32 and not check_loss.suits_float32(
-            options, self.total, class_total, max(l2, 1.0)
+            options, self.total, class_total, max(l2, 1.0), self.temperature
         ):
             working = FLOAT64
         self.model = Linear(coef, intercept, working)
@@ -81,7 +87,17 @@ class LayerProblem:
         is_plain &= self.class_weight is None and self.reduction != "none" and wanted.coef
         may_overflow = self.samples.dtype.itemsize > self.model.dtype.itemsize
         avoids = not is_plain or may_overflow or self.samples.n_classes > SHORT_ROW
-        return Request(Task.LOSS, scale, self.l2, self.options, skip_below, False, True, avoids)
+        return Request(
+            Task.LOSS,
+            scale,
+            self.l2,
+            self.options,
+            skip_below,
+            screens=not self.options.strict,
+            avoids_unused_rows=avoids,
+            temperature=self.temperature,
+            in_pairs=self.in_pairs,
+        )
 
     def is_as_given(self, inputs: tuple) -> bool:
         """Whether the engine gets the caller's own arrays, and gives results in their dtype."""

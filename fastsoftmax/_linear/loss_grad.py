@@ -1,5 +1,6 @@
 """`loss_grad` and `linear_cross_entropy`: the loss of a linear layer, and its gradients."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def linear_cross_entropy(
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
     arrays = X, y, coef, intercept, sample_weight, class_weight, None
-    return _evaluate(arrays, options, 0.0, reduction, dtype, LOSS_ALONE, None, 0.0).loss
+    return evaluate(arrays, options, 0.0, reduction, dtype, LOSS_ALONE, None, 0.0).loss
 
 
 def loss_grad(
@@ -128,10 +129,10 @@ z_loss, dtype
     arrays = X, y, coef, intercept, sample_weight, class_weight, grad_X
     wanted = Wanted(grad_coef is not False, intercept is not None, grad_X is not None)
     given = grad_coef if wanted.coef else None
-    return _evaluate(arrays, options, l2, reduction, dtype, wanted, given, skip_below)
+    return evaluate(arrays, options, l2, reduction, dtype, wanted, given, skip_below)
 
 
-def _evaluate(
+def evaluate(
     arrays: tuple,
     options: Options,
     l2: float,
@@ -140,23 +141,29 @@ def _evaluate(
     wanted: Wanted,
     grad_coef: Any,
     skip_below: float,
+    factors: NDArray | None = None,
+    in_pairs: bool = False,
 ) -> LossGrad:
+    """`factors` take the place of the rows' weights, and may be any numbers at all."""
     check.check_choice(reduction, "reduction", REDUCTIONS)
     if l2 and reduction == "none":
         raise ValueError(
             f"l2 is {l2}, but must be 0 with reduction='none': the penalty belongs to no row"
         )
     inputs, grad_X, key = arrays[:-1], arrays[-1], None
-    if grad_coef is None and not skip_below and (forms := _forms(arrays)):
+    is_usual = grad_coef is factors is None and not (skip_below or in_pairs)
+    if is_usual and (forms := _forms(arrays)):
         key = forms, options, bool(l2), reduction, dtype and np.dtype(dtype), wanted
         if (known := recall(key)) and (result := _repeat(known, arrays, options, l2, reduction)):
             return result
 
-    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X)
+    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X, in_pairs=in_pairs)
+    if factors is not None:
+        problem.samples = replace(problem.samples, weights=factors)  # type: ignore[type-var]
     for_X = None if grad_X is None else problem.place_for_grad_X(grad_X)
     for_coef = None if grad_coef is None else problem.place_for_grad_coef(grad_coef, grad_X)
     given = Operands(class_weight=problem.class_weight, grad_coef=for_coef, grad_X=for_X)
-    request, by_row = problem.request(wanted, skip_below), reduction == "none"
+    request, by_row = problem.request(wanted, skip_below), () if reduction == "none" else None
     key = key if for_X is grad_X and problem.is_as_given(inputs) else None
     sums = accumulate(problem.samples, problem.model, request, given, wanted, by_row, key)
     if for_X is not None:

@@ -117,6 +117,7 @@ class LayerPlan:
         skips = job.skips and nest == at.OWNS_CLASSES
         # A float64 copy of a gradient that has no copies anyway may take an eighth of the scratch.
         can_flush = owns_rows or 64 * job.n_classes * job.n_features <= job.scratch_bytes
+        can_flush &= not job.in_pairs  # whose residuals are rounded far more than their sums
         is_long = job.n_rows > block_sizes.FLUSH_SAMPLES * (n_shares if owns_rows else 1)
         buffers = {
             at.CLASS_SUMS: wanted.intercept,

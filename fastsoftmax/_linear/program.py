@@ -8,12 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.linear import call as at
-from .._kernels.linear import csr, dense, skipping, steps
-from .._kernels.linear.formulas import formula_for
+from .._kernels.linear import csr, dense, formulas, pairs, skipping, steps, token_formulas
+from .._kernels.linear.formulas import Task
 from .._kernels.linear.nest import MOST_STEPS
 from .._runtime.jit import routine_address
 from .._runtime.threads import count_shares
 from .job import Job
+
+FORMULAS = {
+    Task.LOSS: formulas.cross_entropy,
+    **dict.fromkeys([Task.CURVATURE, Task.HESSIAN_PRODUCT, Task.DUAL_STEP], formulas.curvature),
+    Task.TOKEN_SCORES: token_formulas.token_scores,
+    Task.SCORE_RESIDUALS: token_formulas.score_residuals,
+    Task.DIVERGENCE: token_formulas.divergence,
+}
 
 
 class Phase(NamedTuple):
@@ -57,17 +65,19 @@ def write_program(job: Job, words: list[int], piece_rows: int) -> Program:
 def _piece_phases(job: Job, words: list[int], piece_rows: int) -> list[Phase]:
     wanted, nest, n_shares = job.wanted, words[at.NEST], words[at.N_SHARES_PLANNED]
     load: list[Any] = [job.stages_X and dense.stage]
-    forward = [csr.forward if job.is_sparse else dense.forward]
+    in_pairs = job.in_pairs and nest == at.OWNS_CLASSES and words[at.PACKS_FORWARD]
+    products: Any = csr if job.is_sparse else pairs if in_pairs else dense
+    forward = [products.forward]
     formula = [
         job.screens and steps.screen,
-        formula_for(job.task),
+        formulas.predictions if job.is_prediction else FORMULAS[job.task],
         job.squares and not job.is_sparse and dense.square,
     ]
-    sparse_product = csr.backward_squares if job.squares else csr.backward
+    product = csr.backward_squares if job.squares and job.is_sparse else products.backward
     backward = [
         wanted.intercept and steps.add_class_sums,
         bool(words[at.SKIPPED]) and skipping.sparse_backward,
-        (wanted.coef or wanted.X) and (sparse_product if job.is_sparse else dense.backward),
+        (wanted.coef or wanted.X) and product,
     ]
     store = [wanted.X and dense.write_grad_X]
 
@@ -87,6 +97,14 @@ def _launches(job: Job, phases: list[Phase]) -> list[Launch]:
             row = [int(by_rows), *addresses, *[0] * (MOST_STEPS - len(addresses))]
             launches.append(Launch(np.array([row]), n_shares))
     return launches
+
+
+def compile_pytorchs_steps(dtype: np.dtype) -> None:
+    """Those that no NumPy function takes."""
+    for step in token_formulas.score_residuals, token_formulas.divergence:
+        _address(step, dtype)
+    for step in (pairs.forward, pairs.backward) if dtype.itemsize == 4 else ():
+        _address(step, dtype)
 
 
 @functools.cache

@@ -105,13 +105,14 @@ def accumulate(
     request: Request,
     given: Operands = NOTHING,
     wanted: Wanted = GRADIENTS,
-    by_row: bool = False,
+    by_row: tuple[int, ...] | None = None,
     key: Hashable = None,
 ) -> Sums:
     """One pass of the engine. The block that holds the first row adds the penalty.
 
     Gradients are written to the `given` operands, which is for samples in memory, or else to new
-    arrays. A `key` has the call remembered in `shortcuts`.
+    arrays. `by_row` is the shape of each row's results, which then take the loss's place.
+    A `key` has the call remembered in `shortcuts`.
     """
     X, (n_classes, n_features), is_soft = block.X, model.coef.shape, block.y.ndim == 2
     if X.is_sparse:
@@ -119,17 +120,16 @@ def accumulate(
     dtype, grad_coef = model.dtype, given.grad_coef
     if grad_coef is None and (wanted.coef or (X.is_sparse and request.l2)):
         grad_coef = np.empty((n_classes, n_features), dtype, "F" if X.is_sparse else "C")
-    operands = Operands(
-        results=np.empty(len(block.y), dtype) if by_row else None,
+    grad_intercept = given.grad_intercept
+    if grad_intercept is None and wanted.intercept:
+        grad_intercept = np.empty(n_classes, dtype if key else FLOAT64)
+    operands = given._replace(
+        results=None if by_row is None else np.empty((len(block.y), *by_row), dtype),
         labels=None if is_soft else block.y,
         targets=block.y if is_soft else None,
         weights=block.weights,
-        class_weight=given.class_weight,
         grad_coef=grad_coef,
-        grad_intercept=np.empty(n_classes, dtype if key else FLOAT64) if wanted.intercept else None,
-        grad_X=given.grad_X,
-        second_coef=given.second_coef,
-        second_intercept=given.second_intercept,
+        grad_intercept=grad_intercept,
     )
     if X.first_row:
         request = request._replace(l2=0.0)
@@ -140,7 +140,7 @@ def accumulate(
         X.refuse_row(bad_row)
     if X.is_sparse and not is_finite:
         X.check_finite()
-    return Sums(operands.results if by_row else loss, grad_coef, operands.grad_intercept)
+    return Sums(loss if by_row is None else operands.results, grad_coef, grad_intercept)
 
 
 def predict(X: Design, task: Task, model: Linear, out: NDArray, key: Hashable = None) -> bool:

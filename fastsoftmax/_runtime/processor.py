@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 # The extensions that kernels gain from. Those that they imply need no mention.
-X86_FEATURES = "+sse4.1 +avx +avx2 +fma +f16c +bmi2 +avx512f +avx512bw +avx512dq +avx512vl"
+X86_FEATURES = (
+    "+sse4.1 +avx +avx2 +fma +f16c +bmi2 +avx512f +avx512bw +avx512dq +avx512vl +avx512bf16"
+)
 
 
 class Target(NamedTuple):

@@ -136,7 +136,7 @@ def _from_bfloat(code: Emitter, bits: Value) -> Value:
     return build.bitcast(build.shl(build.zext(bits, word), word(16)), _float_type(word, 4))
 
 
-def _to_bfloat(code: Emitter, single: Value) -> Value:
+def round_to_bfloat(code: Emitter, single: Value) -> Value:
     build, word = code.builder, _shaped(single.type, ir.IntType(32))
     bits = build.bitcast(single, word)
     odd = build.and_(build.lshr(bits, word(16)), word(1))
@@ -184,7 +184,7 @@ def _write(code: Emitter, kind: Value, address: Value, value: Value) -> None:
     for number, dtype in _cases(code, kind, "f"):
         resized = _resize(code, value, _float_type(value.type, dtype.itemsize))
         if dtype.itemsize == 2:
-            bits = (_to_bfloat if number == _BFLOAT16 else _to_half)(code, resized)
+            bits = (round_to_bfloat if number == _BFLOAT16 else _to_half)(code, resized)
         else:
             bits = code.builder.bitcast(
                 resized, _shaped(value.type, ir.IntType(8 * dtype.itemsize))

@@ -35,14 +35,14 @@ intp = cgutils.intp_t
 Loads = Callable[[Value], tuple[Iterator[Value], list[Value]]]
 
 
-def _window(rows: Rows, n_rows: int, n_columns: int, step: int = 1) -> NDArray:
+def window(rows: Rows, n_rows: int, n_columns: int, step: int = 1) -> NDArray:
     """For the uncompiled primitives."""
     first = rows[0].window(1)
     strides = rows[1] * first.itemsize, step * first.itemsize
     return np.lib.stride_tricks.as_strided(first, (n_rows, n_columns), strides)
 
 
-class _Tile:
+class Tile:
     """The template. The call's first argument says where the result goes, and in which dtype."""
 
     def __init__(self, code: Emitter) -> None:
@@ -131,14 +131,18 @@ def broadcast_tile(
     between the lines that one step asks for.
     """
     n_rows, n_columns, length = shape
-    result = _window(out, n_rows, n_columns)
-    product = _window(a, n_rows, length, a_step) @ _window(b, length, n_columns)
+    result = window(out, n_rows, n_columns)
+    product = window(a, n_rows, length, a_step) @ window(b, length, n_columns)
     result[:] = result + product if adds else product
 
 
 @lowers(broadcast_tile, BaseTuple, Boolean, BaseTuple, Integer, BaseTuple, BaseTuple, BaseTuple)
 def _broadcast_tile(code: Emitter, *args: Value) -> None:
-    tile, build, adds, a_step, ahead = _Tile(code), code.builder, args[1], args[3], args[6]
+    emit_broadcast_tile(Tile(code), args)
+
+
+def emit_broadcast_tile(tile: Tile, args: tuple[Value, ...]) -> None:
+    code, build, adds, a_step, ahead = tile.code, tile.build, args[1], args[3], args[6]
     out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 4, 5))
 
     def emit(height: int, span: int) -> None:
@@ -184,14 +188,14 @@ def dot_tile(out: Rows, adds: bool, a: Rows, b: Rows, shape: tuple, ahead: tuple
     It needs no packing, but has to add up each sum's lanes. It writes all `TILE_COLUMNS` columns.
     """
     n_rows, n_columns, length = shape
-    result = _window(out, n_rows, n_columns)
-    product = (_window(a, n_rows, length)[:, None] * _window(b, n_columns, length)).sum(axis=2)
+    result = window(out, n_rows, n_columns)
+    product = (window(a, n_rows, length)[:, None] * window(b, n_columns, length)).sum(axis=2)
     result[:] = result + product if adds else product
 
 
 @lowers(dot_tile, BaseTuple, Boolean, BaseTuple, BaseTuple, BaseTuple, BaseTuple)
 def _dot_tile(code: Emitter, *args: Value) -> None:
-    tile, build, adds, ahead = _Tile(code), code.builder, args[1], args[5]
+    tile, build, adds, ahead = Tile(code), code.builder, args[1], args[5]
     out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 3, 4))
     right, lanes = tile.rows(b, n_columns, TILE_COLUMNS), intp(tile.lanes)
     n_steps, tail = build.udiv(length, lanes), build.urem(length, lanes)
@@ -253,7 +257,7 @@ def gather_tile(
 
 @lowers(gather_tile, *[PointerType] * 4, BaseTuple, Integer)
 def _gather_tile(code: Emitter, *args: Value) -> None:
-    tile, (out, values, places, table, shape, ahead) = _Tile(code), args
+    tile, (out, values, places, table, shape, ahead) = Tile(code), args
     n_columns, length = code.unpack(shape)
 
     def emit(width: int) -> None:
@@ -284,7 +288,7 @@ def scatter_tile(
 
 @lowers(scatter_tile, *[PointerType] * 4, BaseTuple, Integer)
 def _scatter_tile(code: Emitter, *args: Value) -> None:
-    tile, build, (table, values, places, x, shape, ahead) = _Tile(code), code.builder, args
+    tile, build, (table, values, places, x, shape, ahead) = Tile(code), code.builder, args
     n_columns, length = code.unpack(shape)
     for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
         counts = tile.counts(n_columns, span)
@@ -303,7 +307,7 @@ def add_registers(out: Pointer, factor: float, x: Pointer, length: int) -> None:
 
 @lowers(add_registers, PointerType, Number, PointerType, Integer)
 def _add_registers(code: Emitter, out: Value, factor: Value, x: Value, length: Value) -> None:
-    tile, build = _Tile(code), code.builder
+    tile, build = Tile(code), code.builder
     factor = code.context.cast(build, factor, code.types[1], code.types[0].dtype)
     factors = code.splat(factor, tile.lanes)
     with cgutils.for_range_slice(build, intp(0), length, intp(tile.lanes)) as (j, _):

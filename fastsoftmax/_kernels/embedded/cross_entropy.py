@@ -26,7 +26,7 @@ from .one_row import DECLINED, Line, line, log_total, suits_vectors
 @inline
 def label_loss_of(logits: Strip, label: int, weight: float, grad: Strip, with_grad: bool) -> float:
     labels, weights = label_along(logits, label), splat(logits, weight)
-    return float64(first_lane(label_loss(logits, labels, weights, grad, with_grad)))
+    return float64(first_lane(label_loss(logits, labels, weights, grad, with_grad, False)))
 
 
 @on_held_strips
@@ -89,7 +89,9 @@ def soft_loss_of(
     logits: Strip, targets: Strip, weight: float, grad: Strip, with_grad: bool
 ) -> float:
     weights, no_z_loss = splat(logits, weight), splat(logits, 0.0)
-    return float64(first_lane(soft_loss(logits, targets, weights, no_z_loss, grad, with_grad)))
+    return float64(
+        first_lane(soft_loss(logits, targets, weights, no_z_loss, grad, with_grad, False))
+    )
 
 
 @on_held_strips

@@ -8,7 +8,7 @@ from ..._simd.pointer import lanes
 from ..._simd.strip import Strip, prefetch_following, row_sum
 from ..._simd.summation import add, empty_sum, value
 from ..._simd.vector import Vector, lane_numbers, splat, where
-from .softmax import excess_over_top, find_max, shift, sum_exp, unless_undefined
+from .softmax import excess_over_top, find_max, shift, sum_exp, unless_overflowed, unless_undefined
 
 # Whether the targets are soft; their strip if so; and if not, each lane's label: the `j` at which
 # its target is 1. Labels are only ever compared, so a bad one cannot reach outside an array.
@@ -30,7 +30,7 @@ def target(targets: Targets, j: int) -> Vector:
 
 @inline
 def label_loss(
-    logits: Strip, labels: Vector, weight: Vector, grad: Strip, with_grad: bool
+    logits: Strip, labels: Vector, weight: Vector, grad: Strip, with_grad: bool, strict: bool
 ) -> Vector:
     """The label's exponential is kept apart from the `others`, so `p - 1` never cancels."""
     top, chosen, terms = find_max(logits), splat(logits, 0.0), empty_sum(logits)
@@ -43,7 +43,7 @@ def label_loss(
         if with_grad:
             grad[j] = term
     chosen, others = row_sum(logits, chosen), row_sum(logits, value(terms))
-    excess = unless_undefined(top, (exp(chosen) - 1.0) + others)
+    excess = unless_overflowed(top, unless_undefined(top, (exp(chosen) - 1.0) + others), strict)
     if with_grad:
         factor = weight / (1.0 + excess)
         for j in range(len(logits)):
@@ -69,14 +69,20 @@ def sum_targets(logits: Strip, targets: Strip, top: Vector) -> tuple[Vector, Vec
 
 @inline
 def soft_loss(
-    logits: Strip, targets: Strip, weight: Vector, z_weight: Vector, grad: Strip, with_grad: bool
+    logits: Strip,
+    targets: Strip,
+    weight: Vector,
+    z_weight: Vector,
+    grad: Strip,
+    with_grad: bool,
+    strict: bool,
 ) -> Vector:
     """With `z_weight * logsumexp(logits)**2` added, which pulls the normaliser towards 1."""
     top = find_max(logits)
     top_mass, other_mass, shifted_targets = sum_targets(logits, targets, top)
     mass = top_mass + other_mass
     peak, rest = sum_exp(logits, top, 1.0, grad, with_grad)
-    excess = excess_over_top(top, peak, rest)
+    excess = unless_overflowed(top, excess_over_top(top, peak, rest), strict)
     log_total, unused = log1p(excess), (weight == 0.0) | (mass == 0.0)
     logsumexp = where(z_weight == 0.0, 0.0, top + log_total)
     if with_grad:
@@ -103,5 +109,5 @@ def cross_entropy(
     """
     soft, values, labels = targets
     if soft:
-        return soft_loss(logits, values, weight, splat(weight, 0.0), grad, with_grad)
-    return label_loss(logits, labels, weight, grad, with_grad)
+        return soft_loss(logits, values, weight, splat(weight, 0.0), grad, with_grad, False)
+    return label_loss(logits, labels, weight, grad, with_grad, False)

@@ -28,6 +28,7 @@ class Options(NamedTuple):
     softcap: float  # 0 for none
     z_loss: float
     ignore_index: float  # NaN for none
+    strict: float = 0.0  # 1 if whatever is not finite gives NaN, as in PyTorch: no limit, no error
 
 
 PLAIN = Options(0.0, 0.0, 0.0, nan)
@@ -105,9 +106,9 @@ def loss_with_options(
         cap(logits, options.softcap, capped)
         logits = capped
     if soft:
-        loss = soft_loss(logits, values, weight, z_weight, grad, with_grad)
+        loss = soft_loss(logits, values, weight, z_weight, grad, with_grad, options.strict != 0)
     else:
-        loss = label_loss(logits, labels, weight, grad, with_grad)
+        loss = label_loss(logits, labels, weight, grad, with_grad, options.strict != 0)
     if options.softcap and with_grad:
         cap_backward(capped, options.softcap, grad)
     return loss

@@ -128,6 +128,12 @@ def unless_undefined(top: Vector, excess: Vector) -> Vector:
 
 
 @inline
+def unless_overflowed(top: Vector, excess: Vector, strict: bool) -> Vector:
+    """If `strict`, a single `+inf` gives NaN too, which is how PyTorch's users detect it."""
+    return where(top == inf, nan, excess) if strict else excess
+
+
+@inline
 def excess_over_top(top: Vector, peak: Vector, rest: Vector) -> Vector:
     return unless_undefined(top, (peak - 1.0) + rest)
 

@@ -4,11 +4,14 @@ The loops are those of BLIS (Van Zee and van de Geijn, 2015). A block of the rig
 into panels a tile wide, and stays in the level-2 cache while the left operand's rows go past it.
 """
 
+from collections.abc import Callable
+
 from numpy import intp
 
 from ..._runtime.jit import inline, routine
 from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import Pointer, lanes, pointer_at, prefetch, register_lanes, to_address
+from ..._simd.pairs import pair_tile, paired, paired_neighbours
+from ..._simd.pointer import Pointer, lanes, pointer_at, prefetch, register_lanes, stack, to_address
 from ..._simd.product import (
     DOT_LINES,
     TILE_BYTES,
@@ -32,12 +35,15 @@ from ..memory.blocks import (
     read_block,
     rows_from,
 )
+from ..variants import variant
 
 # A cursor is three integers in memory: the next address to prefetch, where to stop, and the bytes
 # for each step of a tile. It spreads the loading of the next block over this block's arithmetic.
 NEXT, STOP, PACE = range(3)
 NO_CURSOR = 0
 BYTES_AHEAD = 8 * CACHE_LINE  # along each row of an operand that is not packed, without a cursor
+PAIRS = PACKED_DEPTH_BYTES // 8  # of bfloat16 numbers, that a left row of float32 makes
+TILE_PAIRS = TILE_ROWS * PAIRS
 
 
 @inline
@@ -117,27 +123,72 @@ def prefetch_tile(out: Rows, n_rows: int) -> None:
 
 
 @routine
-def multiply_packed(
-    out: Rows, adds: bool, a: Rows, b: Matrix, shape: tuple, panels: Pointer, cursor: int
+def multiply_pair_tile(
+    out: Rows, adds: bool, a: Rows, a_step: int, b: Rows, shape: tuple, ahead: tuple
 ) -> None:
-    """`out (+)= a @ b`, for `b` of any dtype and layout. `panels` holds up to `PACKED_BYTES`."""
-    (n_rows, n_columns, length), span = shape, TILE_COLUMNS * register_lanes(panels)
-    itemsize = kind_of(panels) & SIZE_BITS
-    most_depth = even_part(length, PACKED_DEPTH_BYTES // itemsize)
-    most_width = PACKED_BYTES // itemsize // most_depth // span * span
-    for left in range(0, n_columns, most_width):
-        width = min(most_width, n_columns - left)
-        for top in range(0, max(length, 1), most_depth):
-            depth = min(most_depth, length - top)
-            pack(corner(b, top, left), depth, width, panels)
-            for i in range(0, n_rows, TILE_ROWS):
-                for j in range(0, width, span):
-                    size = min(TILE_ROWS, n_rows - i), min(span, width - j), depth
-                    result, panel = from_corner(out, i, left + j), (panels + j * depth, span)
-                    rows = from_corner(a, i, top)
-                    prefetch_tile(result, size[0])
-                    ahead = advance(cursor, depth, (to_address(rows[0]), 0, 0))
-                    multiply_tile(result, adds or top > 0, rows, 1, panel, size, ahead)
+    pair_tile(out, adds, a, a_step, b, (shape[0], shape[1], (shape[2] + 1) // 2), ahead)
+
+
+@inline
+def pair_panels(panels: Pointer, depth: int, width: int) -> None:
+    """Merge each two rows of each panel into one row of bfloat16 pairs."""
+    span = TILE_COLUMNS * register_lanes(panels)
+    for j in range(0, width, span):
+        for row in range(0, depth, 2):
+            for k in range(j * depth, j * depth + span, lanes(panels)):
+                low = panels + (row * span + k)
+                high = load(low + span) if row + 1 < depth else splat(low, 0.0)
+                store(panels + (row // 2 * span + k), paired(load(low), high))
+
+
+@inline
+def pair_along(rows: Rows, n_rows: int, depth: int, buffer: Pointer) -> Rows:
+    """The left operand of a tile, with each two neighbouring entries as a bfloat16 pair."""
+    for i in range(n_rows):
+        x = along(rows_from(rows, i)[0], depth, 0.0)
+        for j in range(0, len(x), 2):
+            following = x[j + 1] if j + 1 < len(x) else splat(x, 0.0)
+            store(buffer + (i * PAIRS + j // 2 * lanes(x)), paired_neighbours(x[j], following))
+    return buffer, PAIRS
+
+
+def packed_product(in_pairs: bool) -> Callable[..., None]:
+    tile = multiply_pair_tile if in_pairs else multiply_tile
+
+    @routine
+    @variant("bfloat16" if in_pairs else "exact")
+    def multiply_packed(
+        out: Rows, adds: bool, a: Rows, b: Matrix, shape: tuple, panels: Pointer, cursor: int
+    ) -> None:
+        """`out (+)= a @ b`, for `b` of any dtype and layout. `panels` holds `PACKED_BYTES`."""
+        (n_rows, n_columns, length), span = shape, TILE_COLUMNS * register_lanes(panels)
+        itemsize = kind_of(panels) & SIZE_BITS
+        most_depth = even_part(length, PACKED_DEPTH_BYTES // itemsize)
+        most_width = PACKED_BYTES // itemsize // most_depth // span * span
+        for left in range(0, n_columns, most_width):
+            width = min(most_width, n_columns - left)
+            for top in range(0, max(length, 1), most_depth):
+                depth = min(most_depth, length - top)
+                pack(corner(b, top, left), depth, width, panels)
+                if in_pairs:
+                    pair_panels(panels, depth, width)
+                for i in range(0, n_rows, TILE_ROWS):
+                    rows, height = from_corner(a, i, top), min(TILE_ROWS, n_rows - i)
+                    if in_pairs:
+                        rows = pair_along(rows, height, depth, stack(panels, TILE_PAIRS))
+                    for j in range(0, width, span):
+                        size = height, min(span, width - j), depth
+                        result, panel = from_corner(out, i, left + j), (panels + j * depth, span)
+                        prefetch_tile(result, height)
+                        n_steps = depth // 2 if in_pairs else depth
+                        ahead = advance(cursor, n_steps, (to_address(rows[0]), 0, 0))
+                        tile(result, adds or top > 0, rows, 1, panel, size, ahead)
+
+    return multiply_packed
+
+
+multiply_packed = packed_product(in_pairs=False)
+multiply_in_pairs = packed_product(in_pairs=True)  # it rounds float32 operands to bfloat16
 
 
 @routine

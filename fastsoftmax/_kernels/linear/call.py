@@ -18,7 +18,7 @@ from ..memory.blocks import Matrix, direct_rows, entry
 LINE = 5
 
 # These lines are the caller's arrays, in the order of the fields of `Operands`.
-N_OPERANDS = 17
+N_OPERANDS = 18
 (
     X,  # dense, or the values of a CSR matrix
     COEF,
@@ -37,6 +37,7 @@ N_OPERANDS = 17
     SECOND_INTERCEPT,
     INDICES,
     INDPTR,
+    TERMS,  # what a formula is given for each row, from an earlier pass
 ) = range(0, LINE * N_OPERANDS, LINE)
 
 # These lines are scratch. Until the nest binds them, an address is an offset plus 1.
@@ -58,8 +59,9 @@ N_LINES = N_OPERANDS + 14
     STRIPS,  # two of them, for the formula
 ) = range(LINE * N_OPERANDS, LINE * N_LINES, LINE)
 
-N_NUMBERS = 7  # in float64, at the end of the array
-SCALE, L2, SKIP_BELOW, SMOOTHING, SOFTCAP, Z_LOSS, IGNORE_INDEX = range(N_NUMBERS)
+N_NUMBERS = 10  # in float64, at the end of the array
+SCALE, L2, SKIP_BELOW, SMOOTHING, SOFTCAP, Z_LOSS, IGNORE_INDEX, STRICT = range(8)
+INVERSE_TEMPERATURE, BETA = range(8, N_NUMBERS)
 
 NUMBERS = LINE * N_LINES + 24
 N_WORDS = NUMBERS + N_NUMBERS

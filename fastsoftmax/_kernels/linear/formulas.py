@@ -18,7 +18,7 @@ from ..formulas.options import Options, loss_with_options, needs_blending
 from ..formulas.softmax import find_max, log_softmax, softmax
 from ..memory.blocks import corner, entry, flipped, write_block
 from . import call as at
-from .call import block_logits, call_at, number, operand, tallies
+from .call import block_logits, call_at, numbers_of, operand, tallies
 from .strips import (
     add_bias,
     for_strip,
@@ -42,6 +42,10 @@ class Task(enum.IntEnum):
     CURVATURE = enum.auto()  # the residuals are `h`
     HESSIAN_PRODUCT = enum.auto()  # they are the change that the second layer makes in `w p`
     DUAL_STEP = enum.auto()  # the same, but no probability is taken below zero
+    # With the formulas of those names in `token_formulas`:
+    TOKEN_SCORES = enum.auto()
+    SCORE_RESIDUALS = enum.auto()
+    DIVERGENCE = enum.auto()
     # With `predictions`:
     SCORES = enum.auto()
     PROBABILITIES = enum.auto()
@@ -53,9 +57,8 @@ class Task(enum.IntEnum):
 def cross_entropy(address: int, start: int, count: int, like: Any) -> None:
     """With every option. The results are the rows' losses."""
     call = call_at(address)
-    options = Options(
-        number(call, at.SMOOTHING), number(call, at.SOFTCAP), number(call, at.Z_LOSS), 0.0
-    )
+    n = numbers_of(call)
+    options = Options(n[at.SMOOTHING], n[at.SOFTCAP], n[at.Z_LOSS], 0.0, n[at.STRICT])
     soft, weighted = call[at.TARGETS] != 0, call[at.CLASS_WEIGHT] != 0
     blends = needs_blending(options, soft, weighted)
     labels, weights = stack(like, LARGEST_SAMPLE_BLOCK), stack(like, LARGEST_SAMPLE_BLOCK)
@@ -193,7 +196,3 @@ def predictions(address: int, start: int, count: int, like: Any) -> None:
         write_block(out, count, call[at.N_CLASSES], logits)
     else:
         write_block(flipped(out), call[at.N_CLASSES], count, logits)
-
-
-def formula_for(task: Task) -> Any:
-    return cross_entropy if task == Task.LOSS else curvature if task < Task.SCORES else predictions

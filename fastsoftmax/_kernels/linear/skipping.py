@@ -104,10 +104,10 @@ def sparse_backward(address: int, start: int, count: int, like: Any) -> None:
     skipped, tiles = rows_at(call, at.SKIPPED, like), rows_at(call, at.SKIPPED_TILES, like)
     for i in range(count):  # the residuals are `p - target` times the weights
         weight = row_weight(call, i) * number(call, at.SCALE) * number(call, at.SKIP_BELOW)
-        if weight and call[at.LABELS]:
+        if weight and call[at.LABELS] and not call[at.TERMS]:
             label = int(entry(operand(call, at.LABELS), 0, i, 0.0))
             weight *= entry(operand(call, at.CLASS_WEIGHT), 0, label, 1.0)
-        floors[i] = weight
+        floors[i] = abs(weight)
     clear(skipped[0], X_SUMS * skipped[1])
     values, step = rows_at(call, at.TRANSPOSED, like)
     places = pointer_at(int32(0), to_address(values + step * call[at.CLASS_TILE] // 2))

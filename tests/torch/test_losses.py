@@ -1,49 +1,16 @@
-"""`fastsoftmax.torch`, against PyTorch's own losses."""
+"""The cross-entropy losses of `fastsoftmax.torch`, against PyTorch's own."""
 
 import itertools
-import re
-import runpy
-import sys
 
 import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
 
-torch = pytest.importorskip("torch")
+import fastsoftmax.torch as ft
+from fastsoftmax.torch import _linear_loss
 
-from torch.nn import functional as F  # noqa: E402
-from torch.testing import assert_close  # noqa: E402
-
-import fastsoftmax.torch as ft  # noqa: E402
-from fastsoftmax.torch import _operators  # noqa: E402
-
-from .helpers import ROOT  # noqa: E402
-
-N, D, K = 9, 4, 6
-REDUCTIONS = ["mean", "sum", "none"]
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def leaves(*shapes, dtype=torch.float64):
-    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
-
-
-def labels(*shape, ignored=-100):
-    target = torch.randint(K, shape or (N,))
-    target.view(-1)[1::4] = ignored
-    return target
-
-
-def with_gradients(loss, tensors):
-    """The rows' factors have both signs, and a scalar's is not 1."""
-    factors = torch.linspace(-1.5, 2, loss.numel(), dtype=loss.dtype).reshape(loss.shape)
-    return loss, *torch.autograd.grad(loss, tensors, factors)
-
-
-def unfused(input, linear_weight, target, linear_bias=None, **options):
-    return F.cross_entropy(F.linear(input, linear_weight, linear_bias), target, **options)
+from .helpers import REDUCTIONS, D, K, N, labels, leaves, unfused, with_gradients
 
 
 def shared_options(is_soft):
@@ -147,16 +114,15 @@ def test_gradients_accumulate_over_repeated_backward_passes():
 
 
 def test_one_pass_computes_only_what_is_needed_on_the_tensors_own_memory(monkeypatch):
-    calls, real = [], _operators.fused.loss_grad
-    monkeypatch.setattr(_operators.fused, "loss_grad", lambda **a: calls.append(a) or real(**a))
+    calls, real = [], _linear_loss.evaluate
+    monkeypatch.setattr(_linear_loss, "evaluate", lambda *a: calls.append(a) or real(*a))
     (x, layer), target = leaves((N, D), (K, D), dtype=torch.bfloat16), labels()
     with torch.no_grad():
         ft.linear_cross_entropy(x, layer, target)
     ft.linear_cross_entropy(x, layer.detach(), target).backward()
     ft.linear_cross_entropy(x.detach(), layer, target).backward()
-    frozen_layer, frozen_input = calls
-    assert (frozen_layer["grad_coef"], frozen_input["grad_X"]) == (False, None)
-    assert frozen_layer["coef"].ctypes.data == layer.data_ptr()
+    assert [(call[5].X, call[5].coef) for call in calls] == [(0, 0), (1, 0), (0, 1)]
+    assert all(call[0][2].ctypes.data == layer.data_ptr() for call in calls)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -227,16 +193,41 @@ def test_bad_input_is_named(change, message):
         ft.linear_cross_entropy(**arguments | change)
 
 
-def test_the_language_model_example_agrees_with_pytorch(monkeypatch, capsys):
-    transformers = pytest.importorskip("transformers")
-    try:
-        transformers.AutoConfig.from_pretrained("distilbert/distilgpt2")
-    except OSError:
-        pytest.skip("distilgpt2 cannot be downloaded")
-    monkeypatch.setattr(sys, "argv", ["language_model.py", "--tokens=40", "--steps=2"])
-    runpy.run_path(str(ROOT / "examples" / "language_model.py"), run_name="__main__")
-    output = capsys.readouterr().out
-    for label in "perplexity", "last loss":
-        theirs, ours = map(float, re.findall(rf"{label} ([\d.]+)", output))
-        assert ours == pytest.approx(theirs, 1e-3)
-    assert len(re.findall(r"a draw: .The softmax function is.{12}", output)) == 2
+def test_errors_name_pytorchs_arguments():
+    x, layer, target = torch.ones(N, D), torch.ones(K, D), torch.full((N,), K)
+    for call in ft.linear_cross_entropy, ft.linear_scores, lambda x, _, y: ft.cross_entropy(x, y):
+        with pytest.raises(ValueError, match="target") as error:
+            call(x, layer, target)
+        assert not {"X", "y"} & set(str(error.value).replace("[", " ").split())
+
+
+@pytest.mark.filterwarnings("ignore:size_average")
+def test_it_takes_what_pytorch_takes():
+    (x, layer), target, weight = leaves((N, D), (K, D)), labels(ignored=2), torch.rand(K).double()
+    logits = x @ layer.T
+    for legacy in itertools.product([None, True, False], repeat=2):
+        arguments = logits, target, weight, legacy[0], 2, legacy[1], "sum", 0.1
+        assert_close(ft.cross_entropy(*arguments), F.cross_entropy(*arguments))
+    assert_close(ft.cross_entropy(logits[0], target[:1]), F.cross_entropy(logits[0], target[:1]))
+    assert_close(ft.linear_cross_entropy(x, layer, target, options=None), unfused(x, layer, target))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_vectorised_jacobian(reduction):
+    tensors, target = tuple(leaves((N, D), (K, D))), labels()
+    losses = (
+        lambda x, w: unfused(x, w, target, reduction=reduction),
+        lambda x, w: ft.linear_cross_entropy(x, w, target, reduction=reduction),
+        lambda x, w: ft.cross_entropy(x @ w.T, target, reduction=reduction),
+    )
+    theirs, *ours = (torch.autograd.functional.jacobian(f, tensors, vectorize=True) for f in losses)
+    assert_close(ours, [theirs] * 2)
+
+
+def test_loss_dtype_leaves_a_narrow_models_loss_unrounded():
+    head = ft.LinearCrossEntropyLoss(D, K, dtype=torch.bfloat16, loss_dtype=torch.float32)
+    x, layer, target = torch.randn(N, D).bfloat16(), head.linear.weight, labels()
+    assert_close(head(x, target), unfused(x.float(), layer.float(), target))
+    assert ft.linear_cross_entropy(x, layer, target).dtype == torch.bfloat16
+    with pytest.raises(TypeError, match="loss_dtype must be"):
+        ft.linear_cross_entropy(x, layer, target, loss_dtype=torch.long)
