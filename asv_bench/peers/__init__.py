@@ -13,6 +13,7 @@ from . import (
     out_of_core,
     paths,
     real_fits,
+    training,
 )
 from .report import publish
 
@@ -29,6 +30,8 @@ SECTIONS = {
     "rows": ("performance.md", kernels.beside_onnx),
     "distilgpt2": ("language-models.md", many_classes.distilgpt2),
     "classes": ("language-models.md", many_classes.other_shapes),
+    "adam": ("language-models.md", training.skipping_under_adam),
+    "training": ("torch.md", training.operations),
     "engine": ("performance.md", engine.measure),
     "choosing": ("performance.md", kernels.choosing),
     "calls": ("performance.md", kernels.short_calls),

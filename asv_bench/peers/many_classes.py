@@ -24,19 +24,19 @@ BLAS, PAUSE = "BLAS", 0.15  # seconds; idle BLAS threads spin for 0.12
 AGREEMENT = 1e-3
 
 
-def _distilgpt2_layer():
+def last_layer(name=MODEL, n_tokens=N_TOKENS):
     """The last hidden states on some of Python's manual, the next tokens, and the weights."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model, text = (
-        AutoModelForCausalLM.from_pretrained(MODEL).eval(),
-        " ".join(topics["types"].split()),
+    model, tokenizer = (
+        kind.from_pretrained(name) for kind in (AutoModelForCausalLM, AutoTokenizer)
     )
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    tokens = tokenizer(text, max_length=N_TOKENS, truncation=True, return_tensors="pt").input_ids
+    text = " ".join((topics["types"] + topics["specialnames"]).split())
+    tokens = tokenizer(text, max_length=n_tokens, truncation=True, return_tensors="pt").input_ids
     with torch.no_grad():
-        hidden = model.transformer(tokens).last_hidden_state[0, :-1]
+        parts = [model.transformer(part).last_hidden_state[0] for part in tokens.split(N_TOKENS, 1)]
+    hidden = torch.cat(parts)[:-1]
     return hidden.numpy(), tokens[0, 1:].numpy(), model.lm_head.weight.detach().numpy()
 
 
@@ -78,7 +78,7 @@ def _bare_products(X, coef):
     return call
 
 
-def _race(calls, rounds):
+def race(calls, rounds):
     """Median times, of calls too long to repeat within a turn."""
     samples = {name: [] for name in calls}
     for _ in range(rounds):
@@ -88,7 +88,7 @@ def _race(calls, rounds):
             call()
             samples[name].append(time.perf_counter() - start)
     times = {name: float(np.median(seconds)) for name, seconds in samples.items()}
-    return times | {"PyTorch": min(times["plain"], times["chunked"])}
+    return times | {"PyTorch": min(times["plain"], times.get("chunked", np.inf))}
 
 
 def _contenders(job, *layer):
@@ -111,7 +111,7 @@ def _errors(result, exact):
 
 def distilgpt2():
     try:
-        layer = X, _, coef = _distilgpt2_layer()
+        layer = X, _, coef = last_layer()
     except ImportError:
         return "This table needs PyTorch and transformers."
     exact, skipping = gradients(*layer), functools.partial(gradients, *layer, skip_below=SKIP_BELOW)
@@ -124,7 +124,7 @@ def distilgpt2():
 
     calls = _contenders(gradients, *layer) | {"skip": skipping, BLAS: _bare_products(X, coef)}
     for_loss = _contenders(token_losses, *layer)
-    times, loss_times = _race(calls, 3), _race(for_loss, 3)
+    times, loss_times = race(calls, 3), race(for_loss, 3)
     outputs = X.nbytes + coef.nbytes
     jobs = [
         ("Loss and both gradients", times[OURS], times, allocated(calls[OURS]) - outputs),
@@ -151,7 +151,7 @@ def other_shapes():
         layer, row = trained_layer(*shape), [" x ".join(f"{length:,}" for length in shape)]
         for job in gradients, token_losses:
             try:
-                times = _race(_contenders(job, *layer), 3 if shape[2] > 8000 else 9)
+                times = race(_contenders(job, *layer), 3 if shape[2] > 8000 else 9)
             except ImportError:
                 return "This table needs PyTorch."
             row += [duration(times[OURS]), ratio(times["PyTorch"] / times[OURS])]
