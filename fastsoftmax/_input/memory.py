@@ -1,14 +1,14 @@
 """Limits on size, so that a hopeless problem is refused before it starts."""
 
 import contextlib
-import math
-import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 MOST_CLASSES = 1 << 24  # labels travel in floating-point lanes, and float32 counts no further
 _ALWAYS_AFFORDABLE = 1 << 26  # bytes; importing Numba takes more, so there is no need to ask
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+# The files that limit memory, by controller, in versions 2 and 1 of Linux's control groups.
+_GROUP_LIMITS = {"": ["memory.max", "memory.high"], "memory": ["memory.limit_in_bytes"]}
 
 
 class TooLargeError(MemoryError, ValueError):
@@ -16,17 +16,27 @@ class TooLargeError(MemoryError, ValueError):
 
 
 def memory_limit() -> float:
-    """In bytes: the least of the machine's memory, its container's, and the process's limits."""
-    if sys.platform == "win32":
-        return math.inf  # it never promises memory that it lacks, so allocations fail at once
-    import resource
+    """In bytes: the least of the machine's memory, and of all limits on this process."""
+    import psutil
 
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # no container, or "max"
-            limits.append(int(Path(path).read_text()))
+    limits = [psutil.virtual_memory().total, *_group_limits()]
+    if sys.platform != "win32":
+        import resource
+
+        kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS
+        limits += [resource.getrlimit(kind)[0] for kind in kinds]
     return min(limit for limit in limits if limit > 0)
+
+
+def _group_limits(root: Path = Path("/")) -> Iterator[int]:
+    """A container limits the outermost group in sight. Slurm and systemd use inner ones."""
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        for group in (own := Path(path.lstrip("/")), *own.parents):
+            for name in _GROUP_LIMITS.get(controllers, ()):
+                with contextlib.suppress(OSError, ValueError):  # not mounted, or "max"
+                    yield int((root / "sys/fs/cgroup" / controllers / group / name).read_text())
 
 
 def check_memory(n_bytes: float, what: str, remedy: str = "") -> None:

@@ -65,6 +65,7 @@ def follow(*fields: Any) -> Link:
             address = numba_internals.compiled_address(UNITS[link.name], signature)
             numba_internals.define_symbol(link.symbol, address)
             return link
+    numba_internals.forget_callers_wrapper()
     # Numba's cache takes this for a missing file, as ours does, and compiles the caller again.
     raise OSError(errno.ENOENT, f"{link.name} has changed since its caller was cached")
 

@@ -121,6 +121,17 @@ def _run_routine(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return context.get_dummy_value()
 
 
+@intrinsic
+def exchange(typing: Any, flag: Any, value: Any) -> Any:
+    """Atomically set the first element of an array of `intp`, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(flag)(context, builder, values[0]).data
+        return builder.atomic_rmw("xchg", data, values[1], "acq_rel")
+
+    return types.intp(flag, types.intp), emit
+
+
 _TASK_ARGUMENTS = (types.intp,) * 3  # the share, the number of shares, and the closure
 
 

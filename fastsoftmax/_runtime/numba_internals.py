@@ -16,13 +16,16 @@ import importlib
 import inspect
 import pickle
 import pkgutil
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numba
 from numba import types
 
+from .interrupts import holding_interrupts
 from .processor import portable
 from .progress import compiling
 
@@ -34,6 +37,7 @@ NEEDED = {
         " get_or_insert_function if_unlikely intp_t pointer_add true_bit unpack_tuple voidptr_t"
     ),
     "core.caching": "NullCache",  # the interface that a dispatcher expects of a cache
+    "core.caching:IndexDataCacheFile": "_index_path",  # beside which a gufunc's wrapper is cached
     "core.ccallback:CFunc": "_cache",
     "core.codegen": "get_host_cpu_features ll",  # `ll` is LLVM, as Numba has set it up
     "core.codegen:ll.ffi.lib": "_lock",
@@ -61,7 +65,7 @@ NEEDED = {
     "core.cgutils:_StructProxy": "_getvalue",
     "core.environment:Environment": "_memo consts env_name",  # travels with cached callers
     "core.errors": "TypingError",  # how an overload refuses its arguments
-    "core.registry:CPUDispatcher": "_cache add_overload get_call_template targetctx",
+    "core.registry:CPUDispatcher": "_cache add_overload compile get_call_template targetctx",
     "core.registry": "cpu_target",
     "core.runtime.nrt:rtsys": "initialize",
     "core.serialize": "dumps",
@@ -104,7 +108,7 @@ for _owner, _names in NEEDED.items():
 
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils, codegen, serialize
-from numba.core.caching import NullCache
+from numba.core.caching import IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -258,7 +262,7 @@ class _UnitCompiler(Compiler):
     def compile_extra(self, function: Callable) -> CompileResult:
         self.state.library = self.library_class(_codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        with compiling(), _collector_paused():
+        with holding_interrupts(), compiling(), _collector_paused():
             return super().compile_extra(function)
 
 
@@ -280,6 +284,10 @@ class _Dispatcher(CPUDispatcher):
 
 
 class _UnitDispatcher(_Dispatcher):
+    def compile(self, sig: Any) -> Any:
+        with holding_interrupts():
+            return super().compile(sig)
+
     def add_overload(self, compiled: CompileResult) -> None:
         """Write the stub. All that it holds is a link, in the form of an environment.
 
@@ -319,7 +327,8 @@ def c_function(
     call = signature.args, signature.return_type
     result = CFunc(function, call, {}, dict(options), _UnitCompiler)
     result._cache = cache
-    result.compile()
+    with holding_interrupts():
+        result.compile()
     return result
 
 
@@ -363,6 +372,24 @@ def thread_count() -> int:
 def define_symbol(name: str, address: int) -> None:
     """For all code that this process compiles or loads from now on."""
     codegen.ll.add_symbol(name, address)
+
+
+def forget_callers_wrapper() -> None:
+    """While Numba is loading a function that turns out to be stale, drop its gufunc wrapper too.
+
+    The wrapper has a copy of the function's code, but is cached apart, without its links.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is IndexDataCacheFile.load.__code__:
+            index = Path(frame.f_locals["self"]._index_path)
+            index.with_name(f"guf-{index.name}").unlink(missing_ok=True)
+
+
+def load_openmp() -> None:
+    """Load the library that Numba's pool may be about to use, without starting that pool."""
+    if numba.config.THREADING_LAYER not in ("tbb", "workqueue"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module("numba.np.ufunc.omppool")
 
 
 def dump_compiled(compiled: CompileResult) -> bytes:

@@ -4,16 +4,24 @@ import contextlib
 import functools
 import multiprocessing
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import numba
+import numpy as np
 from numba import prange
+from numpy.typing import NDArray
 
-from .jit import address_of, as_task, inline, kernel, parallel_kernel, run_task
-from .numba_internals import compute_fingerprint, global_compiler_lock, llvm_lock, thread_count
+from .interrupts import holding_interrupts
+from .jit import address_of, as_task, exchange, inline, kernel, parallel_kernel, run_task
+from .numba_internals import (
+    compute_fingerprint,
+    global_compiler_lock,
+    llvm_lock,
+    load_openmp,
+    thread_count,
+)
 
 # Work is counted in exponentials. A launch costs microseconds when the pool is awake and hundreds
 # after it has slept, so a thread is worth having for about this many.
@@ -33,7 +41,7 @@ class _Process:
 
     def __init__(self, forked: bool) -> None:
         # The workqueue layer aborts on concurrent launches, so one caller at a time has the pool.
-        self.pool_lock = threading.Lock()
+        self.pool_is_taken = np.zeros(1, np.intp)
         self.forked = forked
         self.inherited_pool = forked and _pool_started()
         self._may_use_threads: bool | None = None
@@ -41,7 +49,7 @@ class _Process:
     @property
     def may_use_threads(self) -> bool:
         if self._may_use_threads is None:
-            with global_compiler_lock:  # so that no fork comes in the middle
+            with holding_interrupts(), global_compiler_lock:  # no fork comes in the middle
                 self._may_use_threads = self._start_pool()
         return self._may_use_threads
 
@@ -51,11 +59,14 @@ class _Process:
 
         if numba.config.DISABLE_JIT:
             return False
-        libraries = ThreadpoolController()
-        if self.inherited_pool or (self.forked and len(libraries.select(prefix="libgomp"))):
+        if self.inherited_pool or (
+            self.forked and len(ThreadpoolController().select(prefix="libgomp"))
+        ):
             return False
+        if not _pool_started():
+            load_openmp()
         # Starting the OpenMP layer overwrites the thread count that PyTorch and others share.
-        with libraries.select(user_api="openmp").limit(limits=None):
+        with ThreadpoolController().select(user_api="openmp").limit(limits=None):
             numba.get_num_threads()
         return True
 
@@ -102,6 +113,18 @@ def compiling_for_threads() -> contextlib.AbstractContextManager[None]:
     return _setting(_always_launch)
 
 
+@functools.cache
+def _default_count() -> int:
+    """Numba's own default is a thread for each core, whatever this process is allowed."""
+    count = int(numba.config.NUMBA_NUM_THREADS)
+    if "NUMBA_NUM_THREADS" in os.environ or count != numba.config.NUMBA_DEFAULT_NUM_THREADS:
+        return count
+    import joblib
+
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(count, joblib.cpu_count(), (outermost.isdecimal() and int(outermost)) or count)
+
+
 def count_shares(work: float, parts: int) -> int:
     """How many shares to cut a job into, given its `work` and how many `parts` it has at most.
 
@@ -110,9 +133,11 @@ def count_shares(work: float, parts: int) -> int:
     most = min(parts, int(work / WORK_PER_THREAD))
     if most <= 1 or _serial_only.get():
         return 1
-    if _process.may_use_threads or _pool_started():
-        return min(most, thread_count())
-    return min(most, numba.config.NUMBA_NUM_THREADS)
+    if (_default_count() > 1 and _process.may_use_threads) or _pool_started():
+        count = thread_count()
+        if count != numba.config.NUMBA_NUM_THREADS:  # so `set_num_threads` was called
+            return min(most, count)
+    return min(most, _default_count())
 
 
 @inline
@@ -128,9 +153,14 @@ def _run_shares(function: int, closure: int, n_shares: int) -> None:
 
 
 @kernel
-def _launch(address: int, n_shares: int, args: tuple) -> None:
+def _launch(pool_is_taken: NDArray, address: int, n_shares: int, args: tuple) -> bool:
+    """False if the pool is busy. It is taken and given back here, where Ctrl-C cannot land."""
+    if exchange(pool_is_taken, 1):
+        return False
     function, closure = as_task(address, args)
     _run_shares(function, closure, n_shares)
+    exchange(pool_is_taken, 0)
+    return True
 
 
 class Threaded:
@@ -153,11 +183,9 @@ class Threaded:
 
     def __call__(self, n_shares: int, *args: Any) -> None:
         process, wanted = _process, n_shares > 1 or _always_launch.get()
-        if wanted and process.may_use_threads and process.pool_lock.acquire(blocking=False):
-            try:
-                _launch(self._address(args), n_shares, args)
-            finally:
-                process.pool_lock.release()
-        else:
+        is_threaded = wanted and process.may_use_threads
+        if not (
+            is_threaded and _launch(process.pool_is_taken, self._address(args), n_shares, args)
+        ):
             for share in range(n_shares):
                 self.serial(share, n_shares, *args)

@@ -156,6 +156,27 @@ def test_a_users_cached_function_links_to_kernels_and_notices_an_upgrade(toy):
     assert python(script, **toy.variables) == "51 0 0\n"
 
 
+def test_a_users_cached_gufunc_notices_an_upgrade(toy):
+    script = toy.home / "caller.py"
+    source = """
+        import numba
+        from toy.entry import entry
+
+        @numba.guvectorize(["(i8[:], i8[:])", "(f8[:], f8[:])"], "(n)->()", cache=True)
+        def caller(x, out):
+            out[0] = entry(x[0])
+
+        print(caller([1]), caller([1.0]))
+    """
+    script.write_text(textwrap.dedent(source))
+    assert [python(script, **toy.variables) for _ in range(2)] == ["4 4.0\n"] * 2
+    toy.run(UPGRADE)
+    toy.probe(
+        argument=1j, between="entry(True); entry(1.0)"
+    )  # so that the symbols have other numbers
+    assert [python(script, **toy.variables) for _ in range(2)] == ["51 51.0\n"] * 2
+
+
 def test_a_long_compile_is_announced_once_and_only_to_someone_who_watches(toy):
     code = """
         import gc, io, sys

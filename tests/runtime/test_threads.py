@@ -54,7 +54,7 @@ def test_importing_and_small_calls_start_nothing():
             import fastsoftmax as fs
         assert not compiled.buffer
         added = {name.partition(".")[0] for name in set(sys.modules) - before}
-        assert not added & {"scipy", "sklearn", "pandas", "dask", "matplotlib", "tqdm"}
+        assert not added & {"scipy", "sklearn", "pandas", "dask", "matplotlib", "tqdm", "joblib"}
         fs.softmax(np.ones(9))
         fs.fit([[0], [1]], [0, 1])
         assert threading.active_count() == 1
