@@ -9,11 +9,11 @@ import fastsoftmax as fs
 @njit
 def log_likelihood(log_start, log_transition, log_emission, symbols):
     alpha = log_start + log_emission[symbols[0]]
-    paths = np.empty_like(log_transition)
+    reached = np.empty_like(alpha)
     for symbol in symbols[1:]:
-        for i, j in np.ndindex(paths.shape):
-            paths[i, j] = alpha[i] + log_transition[i, j] + log_emission[symbol, j]
-        fs.logsumexp(paths, axis=0, out=alpha)
+        # For each state j, the sum over i of alpha[i] * transition[i, j].
+        fs.logsumexp(log_transition, axis=0, offset=alpha[:, None], out=reached)
+        np.add(reached, log_emission[symbol], alpha)
     return fs.logsumexp(alpha)
 
 

@@ -110,13 +110,13 @@ def _fits(dtype: type) -> None:
 
 def _compiled_callers(dtype: type) -> None:
     @numba.njit
-    def call_everything(x: np.ndarray, y: np.ndarray) -> None:
+    def call_everything(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> None:
         softmax_backward(softmax(x), x, 0)
         log_softmax_backward(log_softmax(x), x, 0)
-        logsumexp(x), logsumexp(x, b=x)
+        logsumexp(x), logsumexp(x, b=x), sample(x, rng=rng)
         cross_entropy_grad(x, y), cross_entropy_grad(x, x), loss_grad(x, y, x)
 
-    call_everything(np.ones((2, 2), dtype), np.arange(2))
+    call_everything(np.ones((2, 2), dtype), np.arange(2), np.random.default_rng(0))
 
 
 def _fit(X: object, y: np.ndarray, C: float, l1_ratio: float) -> None:

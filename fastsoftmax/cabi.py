@@ -72,7 +72,9 @@ def _reducer(function: Passes, real: Any) -> Implementation:
         if source != result and may_overlap(source, shape, result, (rows, width)):
             return OVERLAP
         if not together(shape, source, result, 1.0, like):
-            one_by_one(shape, False, Operands(source, ABSENT, ABSENT, result), 1.0, like)
+            one_by_one(
+                shape, False, Operands(source, ABSENT, ABSENT, ABSENT, result, ABSENT), 1.0, like
+            )
         return OK
 
     return reduce

@@ -69,6 +69,11 @@ def test_hmm_forward():
     assert figures("sequences", example("hmm_forward")) == [1]
 
 
+def test_sinkhorn():
+    ours, scipys = figures("cost", example("sinkhorn"))
+    assert ours == pytest.approx(scipys, 1e-8)
+
+
 def test_scipy_minimize():
     assert figures("objective", example("scipy_minimize")) == [0.1925754] * 2
 

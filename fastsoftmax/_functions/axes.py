@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._kernels import block_sizes
 from .._kernels.memory.blocks import ABSENT, Matrix, flipped, is_direct
-from .._kernels.memory.panels import OUTER_AXES, Panels, buffer_shape
+from .._kernels.memory.panels import OUTER_AXES, Panels, block_size, buffer_shape, runs_along
 from .._simd.convert import KINDS
 from .._simd.pointer import lanes
 from .._simd.target import CACHE_LINE
@@ -102,10 +102,7 @@ class Layout:
         self.n_entries = math.prod([axis.length for axis in self.entries])
         row, entry = self.rows[0], self.entries[0]
         self.rows_are_closer = 0 < abs(row.strides[0]) < abs(entry.strides[0])
-        if row.length < self.width:
-            self.along = entry.length >= row.length
-        else:
-            self.along = entry.length > block_sizes.SHORT_ROW and not self.rows_are_closer
+        self.along = runs_along(row.length, entry.length, self.rows_are_closer, self.width)
 
     def _block_axis_first(self, axes: list[_Axis]) -> list[_Axis]:
         """Blocks span the fastest axis that fills a vector, or else the longest."""
@@ -140,15 +137,17 @@ class Layout:
         n_entries = self.entries[0].length
         capacity = block_sizes.BLOCK_ELEMENTS
         along = self.along or (whole_rows and n_entries * self.width > capacity)
-        if along:
-            # Rows that share cache lines share a block, so that one transpose fetches them all.
-            together = min(n_rows, block_sizes.PANEL_STRIPS) if self.rows_are_closer else 1
-            chunk = n_entries if whole_rows else min(n_entries, max(1, capacity // together))
-            panel = max(1, min(n_rows, capacity // chunk, block_sizes.PANEL_STRIPS))
+        if not whole_rows:
+            sizes = n_rows, n_entries, self.rows_are_closer, self.width
+            panel, chunk = block_size(along, *sizes, capacity)
+        elif along:
+            panel, chunk = (
+                max(1, min(n_rows, capacity // n_entries, block_sizes.PANEL_STRIPS)),
+                n_entries,
+            )
         else:
-            fitting = capacity // n_entries // self.width * self.width if whole_rows else n_rows
-            panel = min(n_rows, fitting, block_sizes.PANEL_LANES)
-            chunk = n_entries if whole_rows else min(n_entries, capacity // max(panel, self.width))
+            fitting = capacity // n_entries // self.width * self.width
+            panel, chunk = min(n_rows, fitting, block_sizes.PANEL_LANES), n_entries
         outer_rows = math.prod(axis.length for axis in self.rows[1:])
         n_panels = -(-n_rows // panel) * outer_rows
         n_chunks = -(-n_entries // chunk) * math.prod(axis.length for axis in self.entries[1:])

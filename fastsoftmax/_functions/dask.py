@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input import checks as check
+from .._input.dtypes import working_dtype
 from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.merging import merge_parts
 from .._runtime.threads import single_threaded
 from .axes import Layout, dense_form, kept_shape
 from .loops import Stream
-from .plan import PYTHON_NUMBERS, apply, joint_dtype, weighted_shape
+from .plan import PYTHON_NUMBERS, apply, check_offset, joint_dtype, read_offset, weighted_shape
 
 WIDE = np.float64(1)  # the statistics' dtype: it suits every temperature, and a tree of any depth
 NO_ENTRIES = -math.inf, 0.0, 0.0  # their statistic
@@ -31,26 +32,34 @@ def lazily(
     axis: Any,
     temperature: float,
     where: Any,
-    out: Any,
+    offset: Any,
     b: Any,
     keepdims: bool,
     return_sign: bool,
 ) -> Any:
     """What `apply` does, for softmax, log_softmax and logsumexp."""
-    if out is not None:
-        raise TypeError("out cannot be used with a Dask array, whose result is lazy")
     reduces, is_number = operation is Operation.LOGSUMEXP, type(b) in PYTHON_NUMBERS
     x = da.atleast_1d(_lazy_array(x, "a")) if reduces else _lazy_array(x, "x")
     weights = None if b is None else _lazy_array(b, "b")
     mask = None if where is None else _lazy_array(where, "where")
     if mask is not None:
         check.mask_array(np.zeros((), mask.dtype), ())
-    dtype = joint_dtype(x.dtype, None if weights is None else weights.dtype, is_number)
-    x, weights, mask = _chunked_alike(x, weights, mask)
+    dtype = x.dtype
+    if offset is not None:
+        offset = _lazy_array(
+            offset if check.is_dask(offset) else read_offset(offset, dtype), "offset"
+        )
+        check_offset(offset.dtype)
+        x, weights, offset = _chunked_alike(x, weights, offset, "offset")
+        dtype = joint_dtype(dtype, offset.dtype, False)
+        add = functools.partial(_add, working := working_dtype(dtype))
+        x = _map_blocks(add, working, x.chunks, x, offset)
+    dtype = joint_dtype(dtype, None if weights is None else weights.dtype, is_number)
+    x, weights, mask = _chunked_alike(x, weights, mask, "where")
     axes = check.normalise_axes(axis, x.ndim)
 
     if not reduces and all(x.numblocks[i] == 1 for i in axes):
-        whole = functools.partial(_whole_rows, operation, axes, temperature)
+        whole = functools.partial(_whole_rows, operation, axes, temperature, dtype)
         return _map_blocks(whole, dtype, x.chunks, x, mask)
 
     options = operation, axes, 1 / temperature
@@ -86,7 +95,7 @@ def _lazy_array(value: Any, name: str) -> da.Array:
     return value
 
 
-def _chunked_alike(x: da.Array, b: Any, mask: Any) -> tuple[da.Array, Any, Any]:
+def _chunked_alike(x: da.Array, b: Any, mask: Any, name: str) -> tuple[da.Array, Any, Any]:
     """With blocks that broadcast against those of `x`, once that has been broadcast against `b`."""
     if not (_can_pair(x, b) and _can_pair(x, mask)):
         x, b, mask = map(_with_sizes, (x, b, mask))
@@ -96,7 +105,7 @@ def _chunked_alike(x: da.Array, b: Any, mask: Any) -> tuple[da.Array, Any, Any]:
             x, b, mask = map(_with_sizes, (x, b, mask))
             x = da.broadcast_to(x, weighted_shape(x.shape, b.shape))
     if mask is not None:
-        check.broadcast(np.broadcast_to(0, _known(mask.shape)), _known(x.shape), "where")
+        check.broadcast(np.broadcast_to(0, _known(mask.shape)), _known(x.shape), name)
     return x, _chunked_like(b, x), _chunked_like(mask, x)
 
 
@@ -140,9 +149,16 @@ def _map_blocks(function: Callable, dtype: Any, chunks: tuple, *arrays: Any, **a
     return da.map_blocks(function, *arrays, dtype=dtype, chunks=chunks, meta=meta, **axes)
 
 
-def _whole_rows(operation: Operation, axes: tuple, temperature: float, x: Any, mask: Any) -> Any:
+def _add(dtype: np.dtype, x: Any, offset: Any) -> NDArray:
+    with np.errstate(all="ignore"):
+        return np.add(x, offset, dtype=dtype, casting="unsafe")
+
+
+def _whole_rows(
+    operation: Operation, axes: tuple, temperature: float, dtype: Any, x: Any, mask: Any
+) -> Any:
     with single_threaded():
-        return np.asarray(apply(operation, x, axes, temperature, mask, None))
+        return np.asarray(apply(operation, x, axes, temperature, mask, None), dtype)
 
 
 def _stream(
@@ -156,7 +172,7 @@ def _stream(
     x, b, mask, out, sign = operands
     x = check.real_array(x, "x")
     b = None if b is None else check.broadcast(check.real_array(b, "b"), x.shape, "b")
-    arrays = x, b, check.mask_array(mask, x.shape), out, sign
+    arrays = x, b, check.mask_array(mask, x.shape), None, out, sign
     if x.size:
         line = dense_form(WIDE.dtype, kept_shape(x.shape, axes))
         stream = Stream(operation, Layout((*arrays, line), x.shape, axes, WIDE), may_keep=False)

@@ -19,9 +19,10 @@ from .._kernels.reductions.merging import merge_parts
 from .._kernels.reductions.streaming import (
     MASK,
     N_BUFFERS,
+    OFFSET,
     OUT,
+    PER_ROW,
     SECOND,
-    SIGN,
     STATISTICS,
     STREAMS,
     X,
@@ -38,15 +39,39 @@ SMALL_WORK = 2 * WORK_PER_THREAD  # less never gets a second thread, so it need 
 def choose_loop(operation: Operation, layout: Layout) -> Callable[..., None]:
     """What runs the operation. `layout` has the operands that `streaming` lists.
 
-    It takes `x`, `out` and the inverse temperature, and then `second`, `mask` and `sign` if any is
-    present. Arrays are given by their `id`.
+    It takes `x`, `out` and the inverse temperature, and then `second`, `mask`, `offset` and
+    `per_row` if any is present. Arrays are given by their `id`.
     """
     choice = _direct_kernel(operation, layout)
     if choice is None:
         stream = Stream(operation, layout)
         return stream.run if stream.work >= SMALL_WORK else stream.alone()
-    loop = Direct(operation, layout, *choice)
-    return loop.run if loop.work >= SMALL_WORK else loop.alone()
+    if layout.n_rows * layout.n_entries >= SMALL_WORK:
+        return Direct(operation, layout, *choice).run
+    return alone(
+        choice[0], operation, layout.like.dtype, layout.n_rows, layout.n_entries, *choice[1]
+    )
+
+
+def alone(
+    kernel: Callable, operation: Operation, dtype: np.dtype, *sizes: int
+) -> Callable[..., None]:
+    """The quickest way to run a kernel of `direct` as a single share."""
+    run = functools.partial(_serial(kernel, operation, dtype), 0, 1, np.array(sizes, np.intp))
+    if operation in BACKWARD:
+        return lambda x, out, inverse_temperature, grad, *_: run(x, out, inverse_temperature, grad)
+    return run
+
+
+@functools.cache
+def _serial(kernel: Callable, operation: Operation, dtype: np.dtype) -> Callable[..., None]:
+    example = 0, 1, np.empty(1, np.intp), 0, 0, 1.0, *(0,) * (operation in BACKWARD)
+    return compiled_for(kernel(operation, dtype).serial, *example)
+
+
+def are_short(n_rows: int, n_entries: int) -> bool:
+    """Whether contiguous rows are better turned, so that each has a lane."""
+    return n_entries <= n_rows and n_entries <= block_sizes.SHORT_ROW
 
 
 def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list[int], int] | None:
@@ -57,8 +82,8 @@ def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list
     _, kinds, row_strides, entry_strides = zip(*matrices, strict=True)
     if (
         len(layout.rows) + len(layout.entries) > 2
-        or layout.has(MASK)
-        or (reduces and (layout.has(SECOND) or layout.has(SIGN)))
+        or any(map(layout.has, (MASK, OFFSET, PER_ROW)))
+        or (reduces and layout.has(SECOND))
         or set(kinds) != {kind_of(layout.like)}
         or math.gcd(size, *row_strides, *entry_strides) != size
     ):
@@ -66,8 +91,7 @@ def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list
 
     if set(entry_strides[:1] if reduces else entry_strides) == {size}:
         steps = [stride // size for stride in row_strides]
-        is_short = n_entries <= min(n_rows, block_sizes.SHORT_ROW)
-        if is_short and not is_backward and (not reduces or steps[1] == 1):
+        if are_short(n_rows, n_entries) and not is_backward and (not reduces or steps[1] == 1):
             return direct.short_rows, steps, n_rows
         if n_entries * size > block_sizes.CACHED_ROW_BYTES:
             return None
@@ -104,16 +128,6 @@ class Direct:
     @functools.cached_property
     def stream(self) -> "Stream":
         return Stream(self.operation, self.layout)
-
-    def alone(self) -> Callable[..., None]:
-        """The quickest way to run it as a single share."""
-        planned, grads = (0, 1, self.sizes), (0,) * self.layout.has(SECOND)
-        kernel = compiled_for(self.kernel.serial, *planned, 0, 0, 1.0, *grads)
-        if grads:
-            return lambda x, out, inverse_temperature, grad, *_: kernel(
-                *planned, x, out, inverse_temperature, grad
-            )
-        return functools.partial(kernel, *planned)
 
     def run(self, x: int, out: int, inverse_temperature: float, *others: int) -> None:
         n_rows, n_shares = self.layout.n_rows, count_shares(self.work, self.most_shares)
@@ -158,9 +172,10 @@ class Stream:
             inverse_temperature: float,
             second: int = 0,
             mask: int = 0,
-            sign: int = 0,
+            offset: int = 0,
+            per_row: int = 0,
         ) -> None:
-            arrays, memory = (x, second, mask, out, sign, 0), np.empty(shape, dtype)
+            arrays, memory = (x, second, mask, offset, out, per_row, 0), np.empty(shape, dtype)
             kernel(0, 1, table.copy(), arrays, cuts, 1, True, True, inverse_temperature, memory)
 
         return run
@@ -172,9 +187,10 @@ class Stream:
         inverse_temperature: float,
         second: int = 0,
         mask: int = 0,
-        sign: int = 0,
+        offset: int = 0,
+        per_row: int = 0,
     ) -> None:
-        arrays = x, second, mask, out, sign
+        arrays = x, second, mask, offset, out, per_row
         n_shares = count_shares(self.work, self.n_panels * self.n_chunks)
         if self.n_chunks == 1 or not (
             self.always_splits or pays_to_split(self.work, self.n_panels, n_shares)
@@ -201,8 +217,9 @@ class Stream:
         finishes: bool,
         inverse_temperature: float,
     ) -> None:
-        """`arrays` has the `id` of each operand up to SIGN."""
-        memory = np.empty((n_shares, self.scratch_size), self.dtype)
+        """`arrays` has the `id` of each operand up to PER_ROW."""
+        apart = block_sizes.SHARES_APART // self.dtype.itemsize
+        memory = np.empty((n_shares, self.scratch_size + apart), self.dtype)
         planned = (
             self.table.copy(),
             (*arrays, 0 if statistics is None else id(statistics)),

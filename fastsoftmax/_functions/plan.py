@@ -7,8 +7,7 @@ on those is checked on every call.
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -24,6 +23,7 @@ from .._input.reading import as_numbers
 from .._kernels.formulas.softmax import BACKWARD, Operation
 from .axes import Form, Layout, dense_form, kept_shape
 from .loops import Stream, choose_loop
+from .small import Plan, small_plan
 
 MOST_PLANS = 4096  # of about 3 kB each
 LEAST_TEMPERATURE = 2.0**-1023  # the least temperature that has an inverse
@@ -38,8 +38,18 @@ _LOGSUMEXP = Operation.LOGSUMEXP  # bound once, because an enum's members are sl
 NO_ENTRY = np.array(-np.inf)
 PYTHON_NUMBERS = float, int, bool
 
-# What makes a new result, what runs the operation as `choose_loop` says, and the result's shape.
-Plan: TypeAlias = tuple[Callable[[], NDArray], Callable[..., None], tuple[int, ...]]
+
+class Options(NamedTuple):
+    """The other operands, each as the fields of its `Form` or None, and the flags."""
+
+    second: Any = None
+    mask: Any = None
+    offset: Any = None
+    out: Any = None
+    logsumexp_out: Any = None
+    is_number: bool = False  # `second` was given as a Python number
+    keepdims: bool = False
+    return_sign: bool = False
 
 
 def apply(
@@ -52,6 +62,8 @@ def apply(
     second: Any = None,
     keepdims: bool = False,
     return_sign: bool = False,
+    offset: Any = None,
+    logsumexp_out: Any = None,
 ) -> Any:
     """Any function but the Jacobian. `second` is `b`, or a backward function's `grad`."""
     if type(temperature) in PYTHON_NUMBERS and LEAST_SAFE < temperature < MOST_SAFE:
@@ -63,68 +75,111 @@ def apply(
         if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
 
+            if out is not None or logsumexp_out is not None:
+                name = "logsumexp_out" if out is None else "out"
+                raise TypeError(f"{name} cannot be used with a Dask array, whose result is lazy")
             return lazily(
-                operation, x, axis, temperature, where, out, second, keepdims, return_sign
+                operation, x, axis, temperature, where, offset, second, keepdims, return_sign
             )
-        x = _read_input(operation, x, second, where)
+        x = _read_input(operation, x, second, where, offset)
         dtype = x.dtype
     if type(axis) is not int and axis is not None:
         axis = _integers(axis, x.ndim)
 
-    if second is None and where is None and out is None and not keepdims and not return_sign:
-        allocate, run, shape = plan_for(operation, axis, safe_in_float32, dtype, x.shape, x.strides)
-        result = allocate()
+    if second is where is out is offset is logsumexp_out is None and not (keepdims or return_sign):
+        allocate, run, shape, tidy = plan_for(
+            operation, axis, safe_in_float32, dtype, x.shape, x.strides
+        )
+        result, x = allocate(), tidy(x) if tidy else x
         run(id(x), id(result), 1.0 / temperature)
         return result if shape else result[()]
 
-    given, second_form, mask_form, out_form = second, None, None, None
-    is_number = type(second) in PYTHON_NUMBERS and operation not in BACKWARD
+    given, is_number = second, type(second) in PYTHON_NUMBERS and operation not in BACKWARD
     if second is not None:
         if is_number:
             second = np.array(float(second))
         elif type(second) is not ndarray or type(second.dtype) is ObjectDType:
             second = check.real_array(second, NAMES[operation][1])
-        second_form = second.dtype, second.shape, second.strides
         if operation not in BACKWARD:  # an array of weights may span all of float32's range
             safe_in_float32 = is_number and dtypes.safe_in_float32(given)
-    if where is not None:
-        where = where if type(where) is ndarray else check.as_array(where, "where")
-        mask_form = where.dtype, where.shape, where.strides
+    if where is not None and type(where) is not ndarray:
+        where = check.as_array(where, "where")
+    if offset is not None:
+        offset = read_offset(offset, dtype)
     if out is not None:
         check_writable(out)
-        out_form = out.dtype, out.shape, out.strides
-    options = second_form, mask_form, out_form, is_number, keepdims, return_sign
-    allocate, run, shape = plan_for(
+    if logsumexp_out is not None:
+        check_writable(logsumexp_out, "logsumexp_out")
+    options = (
+        None if second is None else (second.dtype, second.shape, second.strides),
+        None if where is None else (where.dtype, where.shape, where.strides),
+        None if offset is None else (offset.dtype, offset.shape, offset.strides),
+        None if out is None else (out.dtype, out.shape, out.strides),
+        None
+        if logsumexp_out is None
+        else (logsumexp_out.dtype, logsumexp_out.shape, logsumexp_out.strides),
+        is_number,
+        keepdims,
+        return_sign,
+    )
+    allocate, run, shape, _ = plan_for(
         operation, axis, safe_in_float32, dtype, x.shape, x.strides, options
     )
+    if logsumexp_out is not None and overlaps(logsumexp_out, (), (x, where, offset, out)):
+        if out is not None and overlaps(logsumexp_out, (), (out,)):
+            raise ValueError("logsumexp_out overlaps out: give each memory of its own")
+        apart = np.empty_like(logsumexp_out, subok=False)
+        found = apply(
+            operation, x, axis, temperature, where, out, offset=offset, logsumexp_out=apart
+        )
+        logsumexp_out[...] = apart
+        return found
     if out is not None and (
-        overlaps(out, (), (x, second, where))
+        overlaps(out, (), (x, second, where, offset))
         if operation is _LOGSUMEXP
-        else overlaps(out, (x, second), (where,))
+        else overlaps(out, (x, second, offset), (where,))
     ):
-        apart = np.empty_like(out, subok=False)
-        found = apply(operation, x, axis, temperature, where, apart, given, keepdims, return_sign)
+        apart, others = (
+            np.empty_like(out, subok=False),
+            (keepdims, return_sign, offset, logsumexp_out),
+        )
+        found = apply(operation, x, axis, temperature, where, apart, given, *others)
         out[...] = apart
         return (out, found[1]) if return_sign else out
 
     result = allocate() if out is None else out
-    sign = allocate() if return_sign else None
-    if second is None and where is None and sign is None:
+    per_row = allocate() if return_sign else logsumexp_out
+    if second is where is offset is per_row is None:
         run(id(x), id(result), 1.0 / temperature)
     else:
-        run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(sign))
+        run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(offset), id(per_row))
     if out is None and not shape:
         result = result[()]
-    return result if sign is None else (result, sign[()])
+    return (result, per_row[()]) if return_sign else result
 
 
-def _read_input(operation: Operation, x: Any, second: Any, where: Any) -> NDArray:
+def _read_input(operation: Operation, x: Any, second: Any, where: Any, offset: Any) -> NDArray:
     name, second_name = NAMES[operation]
-    if second is not None or where is not None:
-        paired = {name: x, second_name: second, "where": where}
+    if not second is where is offset is None:
+        paired = {name: x, second_name: second, "where": where, "offset": offset}
         warn_of_order(**paired)
         warn_of_column_order(**paired)
     return as_numbers(x, 0, name)
+
+
+def read_offset(offset: Any, of_input: np.dtype) -> NDArray:
+    """A Python number takes the input's precision, as in NumPy's arithmetic."""
+    if type(offset) in (float, int):
+        return np.array(offset, result_dtype(of_input))
+    if type(offset) is not ndarray or type(offset.dtype) is ObjectDType:
+        offset = as_numbers(offset, 0, "offset")
+    check_offset(offset.dtype)
+    return offset
+
+
+def check_offset(dtype: np.dtype) -> None:
+    if dtype.kind == "b":
+        raise TypeError("offset is boolean, but is added to the input: pass a mask as where")
 
 
 def _integers(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -137,7 +192,14 @@ def _integers(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def joint_dtype(x: np.dtype, second: np.dtype | None, is_number: bool) -> np.dtype:
     """Of the result. A Python number takes the array's precision, as in NumPy's arithmetic."""
-    return result_dtype(x if second is None or is_number else np.promote_types(x, second))
+    if second is None or is_number:
+        return result_dtype(x)
+    try:
+        return result_dtype(np.promote_types(x, second))
+    except TypeError:  # NumPy has no rule for bfloat16 beside float16 or a wide integer
+        return result_dtype(
+            np.result_type(*(np.float32 if d.itemsize <= 2 else d for d in (x, second)))
+        )
 
 
 def _hollow(form: Form) -> NDArray:
@@ -153,39 +215,54 @@ def plan_for(
     x_dtype: np.dtype,
     shape: tuple[int, ...],
     strides: tuple[int, ...],
-    options: tuple = (None, None, None, False, False, False),
+    options: tuple = (),
 ) -> Plan:
     """How to run an operation on any arrays of these forms. It checks all that the forms show."""
-    operation, x = Operation(operation), Form(x_dtype, shape, strides)
-    second, mask, out = (form and Form(*form) for form in options[:3])
-    is_number, keepdims, return_sign = options[3:]
+    if (
+        safe_in_float32
+        and not options
+        and (plan := small_plan(operation, axis, x_dtype, shape, strides))
+    ):
+        return plan
+    operation, x, given = Operation(operation), Form(x_dtype, shape, strides), Options(*options)
+    second, mask, offset, out, per_row = (form and Form(*form) for form in given[:5])
     reduces = operation is _LOGSUMEXP
     shape = _checked_shape(operation, x, second, mask)
     axes = check.normalise_axes(axis, len(shape))
-    dtype = joint_dtype(x.dtype, second.dtype if second else None, is_number)
+    if offset:
+        check.broadcast(check.real_array(_hollow(offset), "offset"), shape, "offset")
+        x_dtype = joint_dtype(x_dtype, offset.dtype, False)
+    dtype = joint_dtype(x_dtype, second.dtype if second else None, given.is_number)
     like = np.float32(1) if dtype.itemsize < 8 and safe_in_float32 else np.float64(1)
 
-    kept, dropped = kept_shape(shape, axes), axes if reduces and not keepdims else ()
+    kept, dropped = kept_shape(shape, axes), axes if reduces and not given.keepdims else ()
     if reduces:
         fresh = dense_form(dtype, tuple([n for i, n in enumerate(kept) if i not in dropped]))
     else:
         fresh = dense_form(dtype, shape, x)
     if out:
         check_out(out, fresh.shape, dtype)
-    result, sign = (
-        (out or fresh).expanded(dropped),
-        fresh.expanded(dropped) if return_sign else None,
-    )
-    outputs = result, sign, dense_form(like.dtype, kept, result)
+    if per_row:
+        rows = tuple([n for i, n in enumerate(shape) if i not in axes])
+        is_float = dtypes.is_float(per_row.dtype) and per_row.dtype.itemsize <= 8
+        check_out(per_row, rows, per_row.dtype if is_float else dtype, "logsumexp_out")
+        per_row = per_row.expanded(axes)
+    elif given.return_sign:
+        per_row = fresh.expanded(dropped)
+    result = (out or fresh).expanded(dropped)
+    outputs = result, per_row, dense_form(like.dtype, kept, result)
 
-    allocate = fresh.allocator()
-    if 0 in fresh.shape:
-        return allocate, lambda *arguments: None, fresh.shape
-    if 0 in shape:  # a logsumexp of no entries is that of one `-inf`
-        stream = Stream(operation, Layout((NO_ENTRY, None, None, *outputs), kept, axes, like))
-        return allocate, lambda x, *others: stream.run(id(NO_ENTRY), *others), fresh.shape
-    layout = Layout((x, second, mask, *outputs), shape, axes, like)
-    return allocate, choose_loop(operation, layout), fresh.shape
+    if 0 not in shape:
+        layout = Layout((x, second, mask, offset, *outputs), shape, axes, like)
+        return fresh.allocator(), choose_loop(operation, layout), fresh.shape, None
+    if 0 in kept or not (reduces or per_row):
+        return fresh.allocator(), lambda *arguments: None, fresh.shape, None
+    # A logsumexp of no entries is that of one `-inf`.
+    outputs = outputs if reduces else (per_row, None, outputs[2])  # type: ignore[assignment]
+    run = Stream(_LOGSUMEXP, Layout((NO_ENTRY, None, None, None, *outputs), kept, axes, like)).run
+    if reduces:
+        return fresh.allocator(), lambda x, *others: run(id(NO_ENTRY), *others), fresh.shape, None
+    return fresh.allocator(), lambda *ids: run(id(NO_ENTRY), ids[-1], 1.0), fresh.shape, None
 
 
 def _checked_shape(

@@ -1,6 +1,7 @@
 """The most probable entries of each row of logits, and random draws from it."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,16 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
 from .._input.dtypes import FLOAT64, result_dtype, working_scalar
-from .._kernels import block_sizes
 from .._kernels.memory.blocks import matrix
 from .._kernels.reductions import sampling
 from .._runtime.threads import count_shares
-from .._simd.pointer import lanes
-from .._simd.target import CACHE_LINE
 
-_FLOAT32_TEMPERATURE = 1e30  # beyond this or its inverse, float32 would lose digits of the ratio
+FLOAT32_TEMPERATURE = 1e30  # beyond this or its inverse, float32 would lose digits of the ratio
 _INDEX_BYTES = np.dtype(np.intp).itemsize
 _WORK_PER_ROW = 200  # exponentials: choosing among a row's entries costs this much, however few
+_WORK_PER_DRAW = 50
+_NO_OUTER_AXES = np.empty((3, 0), np.intp)
 
 
 class TopK(NamedTuple):
@@ -66,7 +66,7 @@ def top_k(
         raise ValueError(f"k is {k}, but there are only {rows.n_entries} classes to choose from")
     log_p = np.empty((rows.count, k), rows.inverse_temperature.dtype)
     indices = np.empty((rows.count, k), np.intp)
-    rows.run(sampling.top_k, log_p, indices)
+    rows.run(sampling.top_k, lambda line: 2 * line, 1, log_p, indices)
     rows.check_defined(indices[:, 0])
     if log_p.dtype != rows.dtype:
         with np.errstate(over="ignore"):
@@ -83,6 +83,7 @@ def sample(
     min_p: float | None = None,
     where: ArrayLike | None = None,
     rng: Any = None,
+    size: int | None = None,
 ) -> Any:
     """Draw one index from the softmax of each row, without sorting it.
 
@@ -104,10 +105,12 @@ def sample(
         Entries where this is false are never drawn.
     rng : optional
         Whatever `np.random.default_rng` takes. A seed gives the same draws at any thread count.
+    size : int, optional
+        Draw this many from each row, with replacement. The row is prepared only once.
 
     Returns
     -------
-    integer, or an array of shape `logits.shape[:-1]`
+    integer, or an array of shape `logits.shape[:-1]`, which a `size` is put in front of
 
     Raises
     ------
@@ -125,15 +128,20 @@ def sample(
         1.0 if top_p is None else check.fraction(top_p, "top_p"),
         0.0 if min_p is None else check.fraction(min_p, "min_p"),
     )
+    n_draws = 1 if size is None else check.integer(size, "size", 0)
     seeds = np.random.default_rng(rng).random(rows.count).view(np.uint64)
-    indices = np.empty(rows.count, np.intp)
-    rows.run(sampling.sample, filters, seeds, indices)
-    rows.check_defined(indices)
-    return indices.reshape(rows.shape)[()]
+    draws = np.empty((max(n_draws, 1), rows.count), np.intp)
+    rows.run(sampling.sample, sampling.sample_places, len(draws), filters, seeds, draws)
+    rows.check_defined(draws[0])
+    return (
+        draws.reshape(rows.shape)[()]
+        if size is None
+        else draws[:n_draws].reshape(n_draws, *rows.shape)
+    )
 
 
 class _Rows:
-    """The validated arguments that both functions take, as a matrix."""
+    """The validated arguments that both functions take."""
 
     def __init__(self, logits: Any, temperature: Any, where: Any) -> None:
         x, temperature = check.real_array(logits, "logits"), check.check_temperature(temperature)
@@ -144,39 +152,52 @@ class _Rows:
         mask = check.mask_array(where, x.shape)
         self.shape, self.n_entries = x.shape[:-1], x.shape[-1]
         self.count, self.dtype = math.prod(self.shape), result_dtype(x.dtype)
-        self.x = x.reshape(self.count, self.n_entries)
-        self.mask = None if mask is None else mask.reshape(self.x.shape)
-        is_usual = 1 / _FLOAT32_TEMPERATURE < temperature < _FLOAT32_TEMPERATURE
+        self.x, self.mask = x, mask
+        is_usual = 1 / FLOAT32_TEMPERATURE < temperature < FLOAT32_TEMPERATURE
         self.inverse_temperature = working_scalar(
             self.dtype if is_usual else FLOAT64, 1 / temperature
         )
 
-    def run(self, kernel: Any, *args: Any) -> None:
-        x, like = self.x, self.inverse_temperature
-        line = sampling.line_length(self.n_entries, lanes(like))
-        # Rows that share cache lines share a block, so that one transpose fetches them all.
-        together = CACHE_LINE // x.itemsize if abs(x.strides[0]) < abs(x.strides[1]) else 1
-        block_rows = max(1, min(self.count, max(together, block_sizes.BLOCK_ELEMENTS // line)))
-        n_shares = count_shares(x.size + _WORK_PER_ROW * self.count, self.count)
+    def _matrices(self) -> tuple[NDArray, NDArray | None, NDArray]:
+        """The first matrix of the logits and of the mask, and the table of the axes before it."""
+        if self.x.ndim <= 2:
+            return self.x, self.mask, _NO_OUTER_AXES
+        kept = tuple([0 if length == 1 else slice(None) for length in self.shape])
+        x, mask = self.x[kept], None if self.mask is None else self.mask[kept]
+        lines = x.strides, (0,) * x.ndim if mask is None else mask.strides, x.shape
+        table, first = np.array([line[-3::-1] for line in lines], np.intp), (0,) * (x.ndim - 2)
+        return x[first], None if mask is None else mask[first], table
+
+    def run(
+        self, kernel: Any, count_places: Callable[[int], int], n_draws: int, *args: Any
+    ) -> None:
+        if not self.count:
+            return
+        (x, mask, outer), like = self._matrices(), self.inverse_temperature
+        work = self.count * (self.n_entries + _WORK_PER_ROW + _WORK_PER_DRAW * n_draws)
+        n_shares, n_rows = count_shares(work, self.count), len(x) if x.ndim == 2 else 1
+        operands, in_hand = (matrix(x), matrix(mask)), min(n_rows, -(-self.count // n_shares))
+        block_rows, line, n_values = sampling.lay_out(*operands, in_hand, self.n_entries, like)
         # One allocation, which malloc keeps for the next call. Two would be handed back each time.
-        n_places, n_values = 2 * line, (2 + 2 * block_rows) * line + CACHE_LINE
+        n_places = count_places(line)
         scratch = np.empty(
             n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES), np.intp
         )
         places = np.ndarray((n_shares, n_places), np.intp, scratch)
         memory = np.ndarray((n_shares, n_values), like.dtype, scratch, places.nbytes)
-        logits = sampling.Logits(matrix(x), matrix(self.mask), *x.shape, block_rows)
-        kernel(n_shares, logits, like, memory, places, *args)
+        logits = sampling.Logits(*operands, n_rows, self.n_entries, block_rows)
+        kernel(n_shares, logits, outer, like, memory, places, *args)
 
     def check_defined(self, indices: NDArray) -> None:
         if not self.count or indices[first := indices.argmin()] != sampling.UNDEFINED:
             return
-        row = self.x[first] if self.mask is None else self.x[first][self.mask[first] != 0]
+        position = tuple(map(int, np.unravel_index(first, self.shape)))
+        row = self.x[position] if self.mask is None else self.x[position][self.mask[position] != 0]
         if np.isnan(row).any():
             cause = "it holds NaN"
         elif (row == np.inf).any():
             cause = "it holds +inf more than once"
         else:
             cause = "every entry is -inf or masked"
-        name = check.element("logits", [int(i) for i in np.unravel_index(first, self.shape)])
+        name = check.element("logits", position)
         raise ValueError(f"{name} has no probabilities to choose by: {cause}")

@@ -23,6 +23,8 @@ def softmax(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     out: NDArray | None = None,
+    offset: ArrayLike | None = None,
+    logsumexp_out: NDArray | None = None,
 ) -> Any:
     """Compute `exp(x) / sum(exp(x))` along `axis`, without overflow.
 
@@ -38,6 +40,10 @@ def softmax(
         Entries where this is false take no part, and give 0.
     out : ndarray, optional
         Receives the result. It may be `x` itself.
+    offset : array_like, optional
+        Broadcasts to `x`, and is added to it before the temperature divides. The sum is not formed.
+    logsumexp_out : ndarray of floats, optional
+        In the shape of `x` without `axis`. Receives the logarithm of each row's normaliser.
 
     Returns
     -------
@@ -50,7 +56,9 @@ def softmax(
     array([[0.5  , 0.5  ],
            [0.269, 0.731]])
     """
-    return apply(_SOFTMAX, x, axis, temperature, where, out)
+    return apply(
+        _SOFTMAX, x, axis, temperature, where, out, None, False, False, offset, logsumexp_out
+    )
 
 
 def log_softmax(
@@ -60,6 +68,8 @@ def log_softmax(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     out: NDArray | None = None,
+    offset: ArrayLike | None = None,
+    logsumexp_out: NDArray | None = None,
 ) -> Any:
     """Compute `log(softmax(x))`, accurately even where softmax rounds to 0 or 1.
 
@@ -70,7 +80,9 @@ def log_softmax(
     >>> log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    return apply(_LOG_SOFTMAX, x, axis, temperature, where, out)
+    return apply(
+        _LOG_SOFTMAX, x, axis, temperature, where, out, None, False, False, offset, logsumexp_out
+    )
 
 
 def logsumexp(
@@ -82,6 +94,7 @@ def logsumexp(
     *,
     where: ArrayLike | None = None,
     out: NDArray | None = None,
+    offset: ArrayLike | None = None,
 ) -> Any:
     """Compute `log(sum(b * exp(a)))` along `axis`, without overflow.
 
@@ -101,6 +114,8 @@ def logsumexp(
         Entries where this is false are left out.
     out : ndarray, optional
         Receives the logarithm.
+    offset : array_like, optional
+        Broadcasts to `a`, and is added to it. The sum is not formed.
 
     Returns
     -------
@@ -111,7 +126,7 @@ def logsumexp(
     >>> float(logsumexp([1000.0, 1000.0], b=0.5))
     1000.0
     """
-    return apply(_LOGSUMEXP, a, axis, 1.0, where, out, b, bool(keepdims), bool(return_sign))
+    return apply(_LOGSUMEXP, a, axis, 1.0, where, out, b, bool(keepdims), bool(return_sign), offset)
 
 
 def softmax_backward(

@@ -5,6 +5,7 @@ import math
 import numbers
 import operator
 import reprlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -77,6 +78,8 @@ def as_array(value: Any, name: str) -> NDArray:
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
         as_array(value[0], f"{name}[0]")
     refuse_query(value, name)
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _of_tensor(value)
     if hasattr(getattr(value, "type", None), "index_type"):
         # Arrow's own conversion of a dictionary turns each null into one of its entries.
         value = value.cast(value.type.value_type)
@@ -84,6 +87,18 @@ def as_array(value: Any, name: str) -> NDArray:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+def _of_tensor(tensor: Any) -> NDArray:
+    """NumPy takes neither a tensor that has a gradient, nor PyTorch's narrowest floats."""
+    import torch
+
+    if tensor.dtype == torch.bfloat16:
+        import ml_dtypes
+
+        return np.asarray(tensor.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+    is_float8 = tensor.is_floating_point() and tensor.itemsize == 1
+    return np.asarray(tensor.detach().float() if is_float8 else tensor.detach())
 
 
 def is_real(item: object) -> bool:

@@ -25,8 +25,9 @@ SHORT_ROWS_SCRATCH = 32 * SHORT_ROW  # elements; on the stack, and well inside t
 CACHED_ROW_BYTES = 4 << 20  # a longer row's stored exponentials go to memory: recompute them
 CACHED_STRIP_BYTES = 2 << 20  # the same for a vector's worth of columns, a cache line a row
 BLOCK_ELEMENTS = 8192  # of each operand, converted at a time
-PANEL_LANES = 256  # rows side by side: enough contiguous bytes for the hardware prefetcher
 PANEL_STRIPS = 32  # at most, in a panel of rows that each have a strip
+# Rows side by side: enough contiguous bytes for the hardware prefetcher.
+PANEL_LANES = BLOCK_ELEMENTS // PANEL_STRIPS
 
 # --- The linear layer
 SAMPLE_BLOCK, LARGEST_SAMPLE_BLOCK = 32, 192  # rows: the least and the most in a block

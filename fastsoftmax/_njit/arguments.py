@@ -14,12 +14,22 @@ from .._simd.lowering import Emitter, dtype_of, lowers
 from .calls import Unsupported, is_none
 
 FLOATS, WHOLE_NUMBERS = (types.Float,), (types.Integer, types.Boolean)
-REALS = FLOATS + WHOLE_NUMBERS
+REALS, NUMBERS = FLOATS + WHOLE_NUMBERS, (types.Float, types.Integer)
 _NAMES = {
     FLOATS: "float32 or float64",
     WHOLE_NUMBERS: "integers or booleans",
     REALS: "real numbers",
+    NUMBERS: "floats or integers",
 }
+
+
+_holds_gil = types.ExternalFunction("PyGILState_Check", types.intc())
+
+
+@inline
+def may_raise() -> bool:
+    """An exception in `prange` skips the thread's other rows. Only the GIL's absence shows that."""
+    return _holds_gil() != 0
 
 
 def ndim_of(kind: Any) -> int:
@@ -48,10 +58,10 @@ def check_number(name: str, kind: Any) -> None:
         raise Unsupported(f"{name} must be a number, not {kind}")
 
 
-def check_out(out: Any, ndim: int, dtype: np.dtype) -> None:
+def check_out(out: Any, ndim: int, dtype: np.dtype, name: str = "out") -> None:
     is_writable = isinstance(out, types.Array) and out.mutable and out.aligned
     if not (is_none(out) or (is_writable and out.ndim == ndim and numpy_dtype(out) == dtype)):
-        raise Unsupported(f"out must be a writable {ndim}-D array of {dtype}, not {out}")
+        raise Unsupported(f"{name} must be a writable {ndim}-D array of {dtype}, not {out}")
 
 
 def _fields(code: Emitter, array: Any) -> Any:

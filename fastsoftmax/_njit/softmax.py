@@ -1,7 +1,7 @@
 """softmax, log_softmax, logsumexp and the backward functions inside `@njit`."""
 
 from functools import cache
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ from numpy import uint8
 from .._functions import softmax as public
 from .._functions.plan import LEAST_TEMPERATURE
 from .._input.dtypes import FLOAT32, LEAST_SAFE, MOST_SAFE
-from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, turned
+from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, fill, turned
 from .._kernels.embedded.one_row import ROW, line
 from .._kernels.embedded.pairs import PAIR
 from .._kernels.formulas import passes
 from .._kernels.formulas.passes import Passes
 from .._kernels.memory.blocks import Matrix, matrix
+from .._kernels.memory.overlap import may_overlap
 from .._runtime.jit import step
 from .._simd.pointer import pointer, stack_scalar
 from .arguments import (
     FLOATS,
+    NUMBERS,
     WHOLE_NUMBERS,
     broadcasts,
     check_array,
@@ -28,6 +30,7 @@ from .arguments import (
     check_optional,
     check_out,
     joint,
+    may_raise,
     ndim_of,
     numpy_dtype,
     shape_of,
@@ -38,27 +41,42 @@ from .calls import Unsupported, compiles, constant, is_none
 
 @cache
 def _reducer(
-    function: Passes, ndim: int, dtype: np.dtype, is_native: bool, is_masked: bool, may_widen: bool
+    function: Passes,
+    ndim: int,
+    dtype: np.dtype,
+    is_native: bool,
+    is_masked: bool,
+    is_heated: bool,
+    has_offset: bool,
+    has_totals: bool,
 ) -> Any:
     """A step that checks shapes and fills `out`, computing in `dtype`.
 
-    `is_native` if every operand has that dtype, and any mask is of bytes. `may_widen` if the
-    temperature could be beyond what float32 can work with.
+    `is_native` if every operand has that dtype, and any mask is of bytes. `is_heated` unless the
+    temperature is known to be 1. The `totals` are `logsumexp_out`.
     """
-    in_place, guarded = ROW[function].in_place, GUARDED[function]
+    in_place, guarded = ROW[function], GUARDED[function]
     together: Any = TOGETHER.get(function)
     pair: Any = PAIR.get(function)
     may_be_pair = bool(pair and not is_masked)
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     is_matrix, has_second = ndim == 2, weighted or not function.shifts
-    one_row, plain_rows = (
-        is_native and not is_matrix,
-        bool(is_matrix and together and not is_masked),
-    )
+    is_plain, may_widen = not (has_offset or has_totals), is_heated and dtype == FLOAT32
+    one_row = is_plain and is_native and not is_matrix
+    plain_rows = bool(is_plain and is_matrix and together and not is_masked)
     misfit = f"{'b' if weighted else 'grad'} does not broadcast to the shape of the input"
 
     @step
-    def reduce(x: Any, second: Any, axis: Any, temperature: Any, where: Any, out: Any) -> None:
+    def reduce(
+        x: Any,
+        second: Any,
+        axis: Any,
+        temperature: Any,
+        where: Any,
+        out: Any,
+        offset: Any,
+        totals: Any,
+    ) -> None:
         shape, source, others = shape_of(x), matrix(x), matrix(x)
         if weighted:
             source, shape = stretched(source, shape), joint(shape, shape_of(second))
@@ -71,8 +89,11 @@ def _reducer(
             mask = stretched(mask, shape_of(where))
             if not broadcasts(shape_of(where), shape):
                 raise ValueError("where does not broadcast to the shape of the input")
-        if not 0 < temperature < inf:
-            raise ValueError("temperature must be positive and finite")
+        extra = matrix(offset)
+        if has_offset:
+            extra = stretched(extra, shape_of(offset))
+            if not broadcasts(shape_of(offset), shape):
+                raise ValueError("offset does not broadcast to the shape of the input")
         inverse_temperature = 1 / (
             LEAST_TEMPERATURE if temperature < LEAST_TEMPERATURE else np.float64(temperature)
         )
@@ -87,6 +108,19 @@ def _reducer(
             result, wanted = _reduced(result, shape, whole, down, out.ndim)
         if shape_of(out) != wanted:
             raise ValueError("out does not have the shape of the result")
+        per_row = matrix(totals)
+        if has_totals:
+            per_row, by_row = _reduced(per_row, shape, whole, down, totals.ndim)
+            if shape_of(totals) != by_row:
+                raise ValueError("logsumexp_out does not have the shape of the input without axis")
+            if may_overlap(result, shape, matrix(totals), by_row):
+                raise ValueError("logsumexp_out overlaps out")
+        if is_heated and not 0 < temperature < inf:
+            if may_raise():
+                raise ValueError("temperature must be positive and finite")
+            fill(result, shape, nan)
+            fill(matrix(totals), shape_of(totals), nan)
+            return
 
         safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE if may_widen else True
         if one_row and safe_in_float32:
@@ -98,7 +132,9 @@ def _reducer(
                 shape[1], lines[0], lines[1], lines[2], inverse_temperature, line(result, like)
             ):
                 return
-        operands = Operands(source, others if has_second else matrix(None), mask, result)
+        operands = Operands(
+            source, others if has_second else matrix(None), mask, extra, result, per_row
+        )
         if is_matrix and down:
             shape, operands = (shape[1], shape[0]), turned(operands)
         if (
@@ -132,7 +168,14 @@ def _reduced(
 
 
 def _choose(
-    function: Passes, inputs: list, axis: Any, where: Any, dtype: np.dtype, is_heated: bool
+    function: Passes,
+    inputs: list,
+    axis: Any,
+    where: Any,
+    dtype: np.dtype,
+    is_heated: bool,
+    offset: Any = types.none,
+    totals: Any = types.none,
 ) -> Any:
     ndim = max(map(ndim_of, inputs))
     if not (is_none(axis) or isinstance(axis, types.Integer)):
@@ -140,20 +183,32 @@ def _choose(
     check_optional("where", where, range(ndim + 1), WHOLE_NUMBERS)
     is_native = all(numpy_dtype(each) == dtype for each in inputs)
     is_native &= is_none(where) or numpy_dtype(where).itemsize == 1
-    return _reducer(
-        function, ndim, dtype, is_native, not is_none(where), is_heated and dtype == FLOAT32
-    )
+    check_optional("offset", offset, range(ndim + 1), NUMBERS)
+    if not is_none(totals):
+        own = numpy_dtype(totals) if isinstance(getattr(totals, "dtype", None), FLOATS) else dtype
+        check_out(totals, 0 if is_none(axis) else ndim - 1, own, "logsumexp_out")
+    flags = not is_none(where), is_heated, not is_none(offset), not is_none(totals)
+    return _reducer(function, ndim, dtype, is_native, *flags)
+
+
+def _joint_dtype(*kinds: Any) -> np.dtype:
+    """A number takes the arrays' precision, as it does in NumPy's arithmetic."""
+    return np.result_type(*(numpy_dtype(kind) for kind in kinds if isinstance(kind, types.Array)))
 
 
 @cache
-def _forward(reduce: Any, has_out: bool) -> Any:
-    def into_out(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-        reduce(x, None, axis, temperature, where, out)
+def _forward(reduce: Any, dtype: np.dtype, has_out: bool) -> Any:
+    def into_out(
+        x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, totals: Any
+    ) -> Any:
+        reduce(x, None, axis, temperature, where, out, offset, totals)
         return out
 
-    def allocating(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-        result = np.empty(x.shape, x.dtype)
-        reduce(x, None, axis, temperature, where, result)
+    def allocating(
+        x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, totals: Any
+    ) -> Any:
+        result = np.empty(x.shape, dtype)
+        reduce(x, None, axis, temperature, where, result, offset, totals)
         return result
 
     return step(into_out) if has_out else step(allocating, allocates=True)
@@ -162,25 +217,32 @@ def _forward(reduce: Any, has_out: bool) -> Any:
 @cache
 def _backward(reduce: Any, dtype: np.dtype, has_out: bool) -> Any:
     def into_out(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-        reduce(x, grad, axis, temperature, where, out)
+        reduce(x, grad, axis, temperature, where, out, None, None)
         return out
 
     def allocating(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
         result = np.empty(x.shape, dtype)
-        reduce(x, grad, axis, temperature, where, result)
+        reduce(x, grad, axis, temperature, where, result, None, None)
         return result
 
     return step(into_out) if has_out else step(allocating, allocates=True)
 
 
 def _choose_forward(
-    function: Passes, x: Any, axis: Any, temperature: Any, where: Any, out: Any
+    function: Passes,
+    x: Any,
+    axis: Any,
+    temperature: Any,
+    where: Any,
+    out: Any,
+    offset: Any,
+    totals: Any,
 ) -> Any:
     check_array("x", x, (1, 2), FLOATS)
     check_number("temperature", temperature)
-    check_out(out, x.ndim, numpy_dtype(x))
-    reduce = _choose(function, [x], axis, where, numpy_dtype(x), constant(temperature) != 1)
-    return _forward(reduce, not is_none(out))
+    check_out(out, x.ndim, dtype := _joint_dtype(x, offset))
+    reduce = _choose(function, [x], axis, where, dtype, constant(temperature) != 1, offset, totals)
+    return _forward(reduce, dtype, not is_none(out))
 
 
 def _choose_backward(
@@ -203,13 +265,19 @@ def _choose_backward(
 
 
 @compiles(public.softmax)
-def _softmax(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-    return _choose_forward(passes.SOFTMAX, x, axis, temperature, where, out)
+def _softmax(
+    x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, logsumexp_out: Any
+) -> Any:
+    return _choose_forward(passes.SOFTMAX, x, axis, temperature, where, out, offset, logsumexp_out)
 
 
 @compiles(public.log_softmax)
-def _log_softmax(x: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-    return _choose_forward(passes.LOG_SOFTMAX, x, axis, temperature, where, out)
+def _log_softmax(
+    x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, logsumexp_out: Any
+) -> Any:
+    return _choose_forward(
+        passes.LOG_SOFTMAX, x, axis, temperature, where, out, offset, logsumexp_out
+    )
 
 
 @compiles(public.softmax_backward)
@@ -229,38 +297,42 @@ def _log_softmax_backward(
 def _summing(reduce: Any, dtype: np.dtype, ndim: int, result_ndim: int, has_out: bool) -> Any:
     first_axis = 2 - result_ndim
 
-    def as_scalar(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+    def as_scalar(
+        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
+    ) -> Any:
         result = stack_scalar(dtype.type(0))
-        reduce(a, b, axis, 1.0, where, result)
+        reduce(a, b, axis, 1.0, where, result, offset, None)
         return pointer(result)[0]
 
-    def into_out(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
-        reduce(a, b, axis, 1.0, where, out)
+    def into_out(
+        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
+    ) -> Any:
+        reduce(a, b, axis, 1.0, where, out, offset, None)
         return out
 
-    def allocating(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+    def allocating(
+        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
+    ) -> Any:
         (n_rows, n_columns), kept = joint(shape_of(a), shape_of(b)), (1, 1)
         if axis is not None and ndim == 2:
             kept = (1, n_columns) if axis % 2 == 0 else (n_rows, 1) if keepdims else (1, n_rows)
         result: Any = np.empty(kept[first_axis:], dtype)
-        reduce(a, b, axis, 1.0, where, result)
+        reduce(a, b, axis, 1.0, where, result, offset, None)
         return result
 
     return step(into_out) if has_out else step(allocating, True) if result_ndim else step(as_scalar)
 
 
 @compiles(public.logsumexp)
-def _logsumexp(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any) -> Any:
+def _logsumexp(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any) -> Any:
     check_array("a", a, (1, 2), FLOATS)
     check_optional("b", b, range(3))
     if constant(keepdims) is NotImplemented:
         raise Unsupported("keepdims must be written as True or False: it sets the result's type")
     inputs = [a] if is_none(b) else [a, b]
-    # A number takes the array's precision, as it does in NumPy's arithmetic.
-    dtype = np.result_type(*(numpy_dtype(x) for x in inputs if isinstance(x, types.Array)))
-    ndim = max(map(ndim_of, inputs))
+    dtype, ndim = _joint_dtype(*inputs, offset), max(map(ndim_of, inputs))
     result_ndim = ndim if constant(keepdims) else 0 if is_none(axis) else ndim - 1
     check_out(out, result_ndim, dtype)
     function = passes.LOGSUMEXP if is_none(b) else passes.WEIGHTED_LOGSUMEXP
-    reduce = _choose(function, inputs, axis, where, dtype, False)
+    reduce = _choose(function, inputs, axis, where, dtype, False, offset)
     return _summing(reduce, dtype, ndim, result_ndim, not is_none(out))

@@ -7,9 +7,8 @@ from llvmlite import ir
 from llvmlite.ir import Value
 
 from .._runtime.jit import inline
-from .lowering import INT32, Emitter, VectorType, first, lowers
-from .target import REGISTER_BYTES
-from .vector import Vector, by_precision, fma, pinned, polynomial, splat, where
+from .lowering import Emitter, VectorType, first, lowers
+from .vector import Vector, by_precision, fma, maximum, pinned, polynomial, splat, where
 
 LOG2_E = 1 / math.log(2)
 # ln 2 in two parts. The first ends in enough zero bits to be exact when multiplied by an exponent.
@@ -18,8 +17,8 @@ LN2_64 = (float.fromhex("0x1.62e42feep-1"), 1.9082149292705877e-10)
 # Adding this rounds to an integer, and leaves it in the lowest bits with the exponent's bias added.
 ROUNDER_32, ROUNDER_64 = 1.5 * 2**23 + 127, 1.5 * 2**52 + 1023
 TINY_32, TINY_64 = 2.0**-126, 2.0**-1022  # the smallest normal numbers
-LOG_TINY_32, LOG_TINY_64 = math.log(TINY_32), math.log(TINY_64)
-LOG2_TINY_32, LOG2_TINY_64 = math.log2(TINY_32), math.log2(TINY_64)
+# The argument of `exp` whose power of two has an exponent field of 0, and so is 0.
+FLOOR_32, FLOOR_64 = math.log(TINY_32 / 2), math.log(TINY_64 / 2)
 
 # Minimax fits of exp(r) on |r| <= ln(2) / 2, with relative errors of 9.2e-8 and 3.7e-18.
 EXP_32 = (
@@ -62,25 +61,16 @@ def _integers(code: Emitter, x: Value) -> tuple[Value, int]:
     return bits, np.finfo(f"float{width}").nmant
 
 
-def times_power_of_two(x: Vector, n: Vector, rounded: Vector) -> Vector:
-    """`x * 2**n`, where the lowest bits of `rounded` are the exponent field of `2**n`."""
-    return x * (rounded.view(f"u{x.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype)
+def power_of_two(rounded: Vector) -> Vector:
+    """The number whose exponent field is the lowest bits of `rounded`."""
+    bits = rounded.view(f"u{rounded.itemsize}") << np.finfo(rounded.dtype).nmant
+    return np.asarray(bits.view(rounded.dtype))
 
 
-@lowers(times_power_of_two, VectorType, VectorType, VectorType, returns=first)
-def _times_power_of_two(code: Emitter, x: Value, n: Value, rounded: Value) -> Value:
-    if REGISTER_BYTES < 64 or code.result.width:
-        bits, mantissa = _integers(code, rounded)
-        power = code.builder.bitcast(code.builder.shl(bits, bits.type(mantissa)), x.type)
-        return code.builder.fmul(x, power)
-    # AVX-512 has an instruction for it, which takes one register at a time.
-    count, halves = x.type.count // 2, []
-    name = f"llvm.x86.avx512.mask.scalef.{'ps' if count == 16 else 'pd'}.512"
-    every_lane, current_rounding = ir.IntType(count)(-1), INT32(4)
-    for start in 0, count:
-        a, b = (code.shuffle(v, v, range(start, start + count)) for v in (x, n))
-        halves.append(code.call(name, a.type, a, b, a, every_lane, current_rounding))
-    return code.shuffle(halves[0], halves[1], range(2 * count))
+@lowers(power_of_two, VectorType, returns=first)
+def _power_of_two(code: Emitter, rounded: Value) -> Value:
+    bits, mantissa = _integers(code, rounded)
+    return code.builder.bitcast(code.builder.shl(bits, bits.type(mantissa)), rounded.type)
 
 
 def floor_log2(x: Vector) -> Vector:
@@ -110,30 +100,31 @@ def _significand(code: Emitter, x: Value) -> Value:
 
 
 @inline
-def exp(x: Vector) -> Vector:
-    """`exp(x)` for `x <= 88`. NaN stays NaN, and results below the smallest normal number are 0."""
-    # x = n ln 2 + r with n an integer, so exp(x) = 2^n exp(r).
-    rounder = by_precision(x, ROUNDER_32, ROUNDER_64)
-    ln2_high, ln2_low = by_precision(x, LN2_32, LN2_64)
+def _reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """`x` itself, the integer `n` nearest to `x / ln 2`, and `2**n`.
+
+    `x` is first raised to the floor, so that `-inf` gives 0 and raises no floating-point flag.
+    """
+    floor = pinned(x, by_precision(x, FLOOR_32, FLOOR_64))
+    x, rounder = maximum(x, floor), by_precision(x, ROUNDER_32, ROUNDER_64)
     rounded = fma(x, LOG2_E, rounder)
-    n = rounded - pinned(x, rounder)
-    r = fma(n, -ln2_low, fma(n, -ln2_high, x))
-    result = times_power_of_two(polynomial(r, by_precision(x, EXP_32, EXP_64)), n, rounded)
-    return where(x < pinned(x, by_precision(x, LOG_TINY_32, LOG_TINY_64)), 0.0, result)
+    return x, rounded - pinned(x, rounder), power_of_two(rounded)
 
 
 @inline
-def exp_of_product(x: Vector, factor: float) -> Vector:
-    """`exp(x * factor)` in two steps fewer, with an error that grows by `eps / 2` for each unit.
+def exp(x: Vector) -> Vector:
+    """`exp(x)` for `x <= 88`. NaN stays NaN, and nearly all subnormal results become 0."""
+    # x = n ln 2 + r, so exp(x) = 2^n exp(r).
+    (x, n, power), (ln2_high, ln2_low) = _reduced(x), by_precision(x, LN2_32, LN2_64)
+    r = fma(n, -ln2_low, fma(n, -ln2_high, x))
+    return polynomial(r, by_precision(x, EXP_32, EXP_64)) * power
 
-    That is what rounding the product would cost anyway. For a factor of 1 it is `eps / 9`.
-    """
-    rounder, rate = by_precision(x, ROUNDER_32, ROUNDER_64), factor * LOG2_E
-    rounded = fma(x, rate, rounder)
-    n = rounded - pinned(x, rounder)
-    power = polynomial(fma(x, rate, -1.0 * n), by_precision(x, EXP2_32, EXP2_64))
-    is_tiny = n < pinned(x, by_precision(x, LOG2_TINY_32, LOG2_TINY_64))
-    return where(is_tiny, 0.0, times_power_of_two(power, n, rounded))
+
+@inline
+def quick_exp(x: Vector) -> Vector:
+    """`exp` in one step fewer, with an error that grows by `eps / 9` for each unit of `x`."""
+    x, n, power = _reduced(x)
+    return polynomial(fma(x, LOG2_E, -1.0 * n), by_precision(x, EXP2_32, EXP2_64)) * power
 
 
 @inline

@@ -132,15 +132,29 @@ def stack_scalar(like: Any) -> NDArray:
     return np.empty((), like.dtype)
 
 
-@lowers(stack_scalar, types.Type, returns=lambda like: types.Array(dtype_of(like), 0, "C"))
-def _stack_scalar(code: Emitter, like: Value) -> Value:
+def _array_at(code: Emitter, data: Value, shape: list[Value]) -> Value:
     array = code.context.make_array(code.result)(code.context, code.builder)
-    scalar = code.llvm(code.result.dtype)
-    data, itemsize = cgutils.alloca_once(code.builder, scalar), code.context.get_abi_sizeof(scalar)
+    itemsize = cgutils.intp_t(code.context.get_abi_sizeof(code.llvm(code.result.dtype)))
+    strides = [code.builder.mul(shape[1], itemsize), itemsize] if shape else []
     code.context.populate_array(
-        array, data=data, shape=[], strides=[], itemsize=itemsize, meminfo=None
+        array, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None
     )
     return llvm_value(array)
+
+
+@lowers(stack_scalar, types.Type, returns=lambda like: types.Array(dtype_of(like), 0, "C"))
+def _stack_scalar(code: Emitter, like: Value) -> Value:
+    return _array_at(code, cgutils.alloca_once(code.builder, code.llvm(code.result.dtype)), [])
+
+
+def as_table(p: Pointer, n_rows: int, n_columns: int) -> NDArray:
+    """A 2-D array on memory that it does not own."""
+    return p.window(n_rows * n_columns).reshape(n_rows, n_columns)
+
+
+@lowers(as_table, PointerType, types.Integer, types.Integer, returns=lambda p, *_: p.dtype[:, ::1])
+def _as_table(code: Emitter, p: Value, *shape: Value) -> Value:
+    return _array_at(code, p, list(shape))
 
 
 def lanes(like: Any) -> int:

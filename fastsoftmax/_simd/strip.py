@@ -146,6 +146,15 @@ def _locate(code: Emitter, value: Value, j: Value) -> tuple[Any, Value, Value]:
     return strip, start, build.icmp_signed("<", j, strip.whole)
 
 
+def assume_whole(strip: Strip, j: int) -> None:
+    """Promise that vector `j` has all its lanes, here and in strips as long: it needs no check."""
+
+
+@lowers(assume_whole, StripType, Integer)
+def _assume_whole(code: Emitter, value: Value, j: Value) -> None:
+    code.builder.assume(_locate(code, value, j)[2])
+
+
 def _scatter_pattern(code: Emitter, strip: Any, start: Value, whole: Value) -> tuple[Value, Value]:
     """The address of each lane, and the mask of those that exist."""
     build, dtype = code.builder, code.types[0].dtype

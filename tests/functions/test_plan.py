@@ -93,3 +93,16 @@ def test_frames_keep_their_dtype_and_warn_of_another_order():
 def test_a_bad_gradient_is_named(grad, message):
     with pytest.raises(TypeError, match=message):
         fs.softmax_backward(np.ones(2), grad, 0)
+
+
+def test_a_small_array_of_a_new_shape_needs_no_layout(rng, monkeypatch):
+    monkeypatch.setattr("fastsoftmax._functions.plan.Layout", None)
+    plan_for.cache_clear()
+    for n in 1, 2, 7, 60:
+        x = 5 * rng.normal(size=(n, 12))
+        arrays = x, x.T, x[::-1, ::2], x.T[::3], x[:, 0], x.astype(int), x.T.astype("f4")
+        for array in *arrays, x.reshape(n, 3, 4), np.broadcast_to(x[0], x.shape):
+            for name in "softmax", "log_softmax", "logsumexp":
+                for axis in None, 0, -1:
+                    expected = getattr(scipy.special, name)(array, axis)
+                    assert_allclose(getattr(fs, name)(array, axis), expected, 1e-5, 1e-5)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastsoftmax import sample, top_k
 
-from ..helpers import fenced
+from ..helpers import fenced, peak_bytes, run_code
 
 FILTERS = [
     {},
@@ -176,3 +176,82 @@ def test_masked_entries_may_hold_anything():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "filters", [{}, {"top_p": 0.6}, {"top_k": 300, "top_p": 0.9, "min_p": 0.05}]
+)
+def test_many_draws_follow_each_rows_filtered_distribution(rng, dtype, filters):
+    logits = rng.normal(size=(2, 1, 700)).round(1).astype(dtype)
+    draws = sample(logits, **filters, rng=0, size=200_000)
+    assert draws.shape == (200_000, 2, 1)
+    assert np.array_equal(draws[0], sample(logits, **filters, rng=0))
+    for row, column in zip(logits[:, 0].astype(float), draws[..., 0].T, strict=True):
+        p, order = np.exp(row - row.max()), np.argsort(-row, kind="stable")
+        p[row < np.sort(row)[-filters.get("top_k", 700)]] = 0
+        p[order[np.cumsum(p[order]) - p[order] >= filters.get("top_p", 1.1) * p.sum()]] = 0
+        p[p < filters.get("min_p", 0)] = 0
+        counts = np.bincount(column, minlength=700)
+        assert not counts[p == 0].any()
+        assert scipy.stats.chisquare(counts[p > 0], p[p > 0] / p.sum() * len(column)).pvalue > 1e-3
+
+
+def test_a_size_of_zero_or_less():
+    assert sample(np.zeros((2, 3)), size=0).shape == (0, 2)
+    assert sample(np.zeros((0, 3)), size=4).shape == (4, 0)
+    with pytest.raises(ValueError, match="size must be at least 0"):
+        sample(np.zeros(3), size=-1)
+
+
+def test_a_share_that_is_reached_exactly_is_reached(dtype):
+    for count in range(1, 100):
+        assert sample(np.zeros(100, dtype), top_p=count / 100, rng=0, size=3000).max() == count - 1
+    for ratio in np.arange(1, 20) / 20:
+        assert sample(np.log([1, ratio]).astype(dtype), min_p=ratio, rng=0, size=500).max() == 1
+
+
+def test_sliced_batches_are_not_copied(rng):
+    logits = rng.standard_normal((4, 3, 1, 9, 20_000), np.float32)[:, ::-1, :, :-1]
+    where, flat = rng.random((3, 1, 1, 20_000)) < 0.5, logits.reshape(-1, 20_000)
+    masks = np.broadcast_to(where, logits.shape).reshape(flat.shape)
+    for call in lambda x, w: top_k(x, 5, where=w).indices, lambda x, w: sample(x, where=w, rng=0):
+        assert np.array_equal(call(logits, where).ravel(), call(flat, masks).ravel())
+        assert peak_bytes(lambda: call(logits, where)) < flat.nbytes / 4  # noqa: B023
+
+
+def test_many_threads_take_scratch_for_their_own_rows():
+    code = """
+        import numpy as np
+        from fastsoftmax import sample
+        from tests.helpers import peak_bytes
+        x = np.zeros((256, 50_000), np.float32, "F")
+        assert peak_bytes(lambda: sample(x)) < 2.2 * x.nbytes
+    """
+    run_code(code, NUMBA_NUM_THREADS="64")
+
+
+def test_inside_njit_a_generator_gives_pythons_draws(rng):
+    def draw(logits, where, temperature, rng):
+        return (
+            sample(logits[0], rng=rng),
+            sample(logits[1], temperature=temperature, top_k=9, rng=rng, size=5),
+            sample(logits, top_p=0.8, where=where, rng=rng),
+            sample(logits.T, min_p=0.1, rng=rng, size=3),
+        )
+
+    compiled, logits = numba.njit(draw), rng.standard_normal((6, 400), np.float32)
+    for temperature in 0.7, 1e-40:
+        results = (
+            f(logits, logits[0] > 0, temperature, np.random.default_rng(1))
+            for f in (compiled, draw)
+        )
+        for ours, expected in zip(*results, strict=True):
+            np.testing.assert_array_equal(ours, expected, strict=True)
+    for where, temperature, message in (
+        (logits[0] > 9, 1.0, "no probabilities"),
+        (logits[0] > 0, 0.0, "temperature"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            compiled(logits, where, temperature, rng)
+    with pytest.raises(numba.TypingError, match=r"rng must be a np\.random\.Generator"):
+        numba.njit(lambda x: sample(x))(logits)

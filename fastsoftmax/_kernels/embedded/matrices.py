@@ -1,58 +1,71 @@
-"""The array functions on the rows of a matrix, or on the whole of it, with any strides and mask."""
+"""The array functions on the rows of a matrix, or on the whole of it, with any operands."""
 
 from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float64, uint8
+from numpy import float64, intp, uint8
+from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
-from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import Pointer, stack
-from ..._simd.strip import along
-from ..._simd.vector import first_lane, maximum, splat
+from ..._simd.convert import SIZE_BITS, kind_of, write
+from ..._simd.pointer import as_table, lanes, stack
 from ..block_sizes import SHORT_ROW
 from ..formulas import passes
 from ..formulas.passes import Passes
-from ..formulas.softmax import Operation, find_max
-from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct, read_block, write_block
-from ..memory.overlap import deliver, draft_of, overlaps
+from ..formulas.softmax import Operation
+from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct
+from ..memory.overlap import deliver, draft_of, may_overlap, overlaps
+from ..memory.panels import OUTER_AXES, Panels, block_size, runs_along
 from ..reductions.columns import ACROSS, SHORT
 from ..reductions.rows import ALONG
-from ..reductions.streaming import apply_mask
+from ..reductions.streaming import LOOPS, N_BUFFERS, STATISTICS
 from ..variants import variant
-from .one_row import ROW, line, log_of_sum
+from .one_row import ROW, line
 
 FEW_ROWS = 8  # fewer than this would leave most lanes empty, and are quicker one by one
-CHUNK = 512  # entries copied at a time
-SCRATCH = 3 * CHUNK  # on the stack, for the three inputs
+CAPACITY = 1024  # of a block, whose buffers are on the stack
+SCRATCH = 2 * CAPACITY * N_BUFFERS
+N_LINES, N_COLUMNS = STATISTICS + 2, OUTER_AXES + 1  # of a table with one outer axis
+TABLE = N_LINES * N_COLUMNS
 
 
 class Operands(NamedTuple):
-    """`second` and `mask` may be absent. For logsumexp, `out` has no stride along a row."""
+    """Those of `streaming`. A result for each row has no stride along the row."""
 
     x: Matrix
     second: Matrix
     mask: Matrix
+    offset: Matrix
     out: Matrix
+    logsumexp_out: Matrix
 
 
 @inline
-def corners(operands: Operands, row: int, column: int) -> Operands:
-    x, second, mask, out = operands
+def from_row(operands: Operands, row: int) -> Operands:
+    x, second, mask, offset, out, logsumexp_out = operands
     return Operands(
-        corner(x, row, column),
-        corner(second, row, column),
-        corner(mask, row, column),
-        corner(out, row, column),
+        corner(x, row, 0),
+        corner(second, row, 0),
+        corner(mask, row, 0),
+        corner(offset, row, 0),
+        corner(out, row, 0),
+        corner(logsumexp_out, row, 0),
     )
 
 
 @inline
 def turned(operands: Operands) -> Operands:
-    x, second, mask, out = operands
-    return Operands(flipped(x), flipped(second), flipped(mask), flipped(out))
+    x, second, mask, offset, out, logsumexp_out = operands
+    return Operands(
+        flipped(x),
+        flipped(second),
+        flipped(mask),
+        flipped(offset),
+        flipped(out),
+        flipped(logsumexp_out),
+    )
 
 
 @inline
@@ -65,96 +78,32 @@ def is_one_row(n_entries: int, operands: Operands) -> bool:
 
 
 @routine
-def read_chunk(
-    operands: Operands, height: int, width: int, nothing: float, weighted: bool, scratch: Pointer
-) -> None:
-    """Copy a block of each input, end to end, with the entries that take no part made harmless."""
-    x, second, mask = (scratch, width), (scratch + CHUNK, width), (scratch + 2 * CHUNK, width)
-    read_block(operands.x, height, width, x)
-    if operands.mask.address:
-        read_block(operands.mask, height, width, mask)
-        apply_mask(x, mask, 1, height * width, nothing, x)
-    if operands.second.address:
-        read_block(operands.second, height, width, second)
-        if operands.mask.address:
-            apply_mask(second, mask, 1, height * width, 0.0, second)
-        if weighted:  # an entry of zero weight must not set the shift
-            apply_mask(x, second, 1, height * width, -inf, x)
+def fill(target: Matrix, shape: tuple[int, int], value: float) -> None:
+    for i in range(shape[0] if target.address else 0):
+        for j in range(shape[1]):
+            write(target.kind, corner(target, i, j).address, value)
 
 
-@inline
-def write_chunk(
-    operands: Operands, height: int, width: int, masked: float, scratch: Pointer
-) -> None:
-    results = scratch, width
-    if operands.mask.address:
-        apply_mask(results, (scratch + 2 * CHUNK, width), 1, height * width, masked, results)
-    write_block(operands.out, height, width, results)
-
-
-def _by_copying(function: Passes) -> Callable[..., None]:
-    _, sums, store, masked, nothing, shifts, _ = function
-    reduces, weighted = store is None, function is passes.WEIGHTED_LOGSUMEXP
-    contiguous = ROW[function].contiguous
-
-    @inline
-    def fetch(operands: Operands, shape: tuple[int, int], chunk: int, scratch: Pointer) -> tuple:
-        """A chunk is some whole rows, or a part of one long row."""
-        (n_rows, n_entries), width = shape, min(shape[1], CHUNK)
-        band, part = divmod(chunk, (n_entries + width - 1) // width)
-        row, column = band * (CHUNK // width), part * width
-        height, width = min(CHUNK // width, n_rows - row), min(width, n_entries - column)
-        here = corners(operands, row, column)
-        read_chunk(here, height, width, nothing, weighted, scratch)
-        x = along(scratch, height * width, nothing)
-        return (x, along(scratch + CHUNK, height * width, 0.0), x), here, height, width
-
-    @inline
-    def in_chunks(
-        shape: tuple[int, int], operands: Operands, inverse_temperature: float, scratch: Pointer
-    ) -> None:
-        n_rows, n_entries = shape
-        width = min(n_entries, CHUNK)
-        n_chunks = -(-n_rows // (CHUNK // width)) * -(-n_entries // width)
-        top, peak, rest = splat(scratch, -inf), 0.0, 0.0  # the sums are in float64
-        for chunk in range(n_chunks if shifts else 0):
-            top = maximum(top, find_max(fetch(operands, shape, chunk, scratch)[0][0]))
-        for chunk in range(n_chunks):
-            more = sums(fetch(operands, shape, chunk, scratch)[0], top, inverse_temperature)
-            peak, rest = peak + float64(first_lane(more[0])), rest + float64(first_lane(more[1]))
-        statistic = top, splat(top, peak), splat(top, rest)
-        if reduces:
-            scratch[0] = first_lane(log_of_sum(*statistic))
-        else:
-            for chunk in range(n_chunks):
-                strips, here, height, width = fetch(operands, shape, chunk, scratch)
-                store(strips, statistic, inverse_temperature)  # type: ignore[misc]
-                write_chunk(here, height, width, masked, scratch)
-
-    @routine
-    @variant(function.name)
-    def by_copying(
-        shape: tuple[int, int], operands: Operands, inverse_temperature: float, like: Any
-    ) -> None:
-        """Treat all the entries as one row."""
-        (n_rows, n_entries), scratch = shape, stack(float64(0) if weighted else like, SCRATCH)
-        if n_rows * n_entries > CHUNK:
-            in_chunks(shape, operands, inverse_temperature, scratch)
-        elif n_rows * n_entries:
-            read_chunk(operands, n_rows, n_entries, nothing, weighted, scratch)
-            contiguous(n_rows * n_entries, scratch, scratch + CHUNK, inverse_temperature, scratch)
-            if not reduces:
-                write_chunk(operands, n_rows, n_entries, masked, scratch)
-        else:
-            scratch[0] = -inf
-        if reduces:
-            write_block(operands.out, 1, 1, (scratch, 0))
-
-    return by_copying
+@routine
+def tabulate(
+    shape: tuple[int, int], whole: bool, operands: Operands, width: int, table: NDArray
+) -> Panels:
+    """Describe the operands as `Layout` does. The rows of a `whole` matrix are outer entries."""
+    (n_rows, n_outer), n_entries = (1, shape[0]) if whole else (shape[0], 1), shape[1]
+    for i in range(len(operands)):
+        table[i, 0], table[i, 1], table[i, 2], table[i, 3] = operands[i]
+        table[i, OUTER_AXES] = operands[i].row_stride
+    table[-1, OUTER_AXES] = n_outer
+    rows_are_closer = n_rows > 1 and 0 < abs(operands.x.row_stride) < abs(operands.x.column_stride)
+    is_along = runs_along(n_rows, n_entries, rows_are_closer, width)
+    panel, chunk = block_size(is_along, n_rows, n_entries, rows_are_closer, width, CAPACITY)
+    n_panels, n_chunks = -(-n_rows // panel), -(-n_entries // chunk) * n_outer
+    return Panels(is_along, n_rows, n_entries, panel, chunk, n_panels, n_chunks, OUTER_AXES, n_rows)
 
 
 def _one_by_one(function: Passes) -> Callable[..., None]:
-    in_place, by_copying = ROW[function].in_place, _by_copying(function)
+    in_place, take_parts = ROW[function], LOOPS[function]
+    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
 
     @routine
     @variant(function.name)
@@ -165,32 +114,46 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
         inverse_temperature: float,
         like: Any,
     ) -> None:
-        """Computes in the dtype of `like`. `out` is an input's very entries, or apart from it."""
+        """Take rows one by one where they lie, or else stream them as Python's calls do.
+
+        It computes in the dtype of `like`. `out` is an input's very entries, or apart from it.
+        """
         n_rows, n_entries = shape
+        if n_rows * n_entries == 0:
+            fill(
+                operands.out if reduces else operands.logsumexp_out,
+                (1 if whole else n_rows, 1),
+                -inf,
+            )
+            return
         if whole and abs(operands.x.column_stride) > abs(operands.x.row_stride):
             n_rows, n_entries, operands = n_entries, n_rows, turned(operands)
-        if whole and not is_one_row(n_entries, operands):
-            by_copying((n_rows, n_entries), operands, inverse_temperature, like)
-            return
-        if whole:
-            n_rows, n_entries = 1, n_rows * n_entries
-        x, second, mask, out = operands
-        is_native = (
+        if whole and (n_rows == 1 or is_one_row(n_entries, operands)):
+            n_rows, n_entries, whole = 1, n_rows * n_entries, False
+        if whole and n_entries < min(n_rows, lanes(like)):
+            n_rows, n_entries, operands = n_entries, n_rows, turned(operands)
+        x, second, mask, offset, out, logsumexp_out = operands
+        is_plain = (
             x.kind == out.kind == kind_of(like)
             and (second.kind == x.kind or not second.address)
             and (mask.kind & SIZE_BITS == 1 or not mask.address)
+            and not (whole or offset.address or logsumexp_out.address)
         )
-        for i in range(n_rows):
-            row = corners(operands, i, 0)
-            entries, shown = line(row.x, like), line(row.mask, uint8(0))
-            others = line(row.second, like) if second.address else entries
-            if not (
-                is_native
-                and in_place(
-                    n_entries, entries, others, shown, inverse_temperature, line(row.out, like)
-                )
-            ):
-                by_copying((1, n_entries), row, inverse_temperature, like)
+        while is_plain and n_rows:
+            entries, result = line(operands.x, like), line(operands.out, like)
+            others = line(operands.second, like) if second.address else entries
+            shown = line(operands.mask, uint8(0))
+            if not in_place(n_entries, entries, others, shown, inverse_temperature, result):
+                break
+            n_rows, operands = n_rows - 1, from_row(operands, 1)
+        if n_rows:
+            scratch = stack(float64(0) if weighted else like, SCRATCH)
+            memory = stack(intp(0), TABLE)
+            table = as_table(memory, N_LINES, N_COLUMNS)
+            panels = tabulate((n_rows, n_entries), whole, operands, lanes(scratch), table)
+            take_parts(
+                table, panels, (0, panels.n_panels), 1, True, True, inverse_temperature, scratch
+            )
 
     return one_by_one
 
@@ -206,19 +169,24 @@ def _guarded(function: Passes) -> Callable[..., None]:
         inverse_temperature: float,
         like: Any,
     ) -> None:
-        """`one_by_one` for an `out` that may overlap the inputs in any way."""
-        x, second, mask, out = operands
-        out_shape = (1 if whole else shape[0], 1) if reduces else shape
-        is_spoilt = False
-        for source in x, second, mask:
+        """`one_by_one` for results that may overlap the inputs in any way."""
+        x, second, mask, offset, out, totals = operands
+        by_row, is_spoilt = (1 if whole else shape[0], 1), False
+        out_shape = by_row if reduces else shape
+        for source in x, second, mask, offset:
             is_spoilt |= overlaps(out, out_shape, source, shape)
-        if is_spoilt:
-            memory = np.empty(out_shape, type(like))
-            draft = draft_of(memory, out)
-            one_by_one(shape, whole, Operands(x, second, mask, draft), inverse_temperature, like)
-            deliver(memory, out)
-        else:
+            is_spoilt |= may_overlap(source, shape, totals, by_row)
+        if not is_spoilt:
             one_by_one(shape, whole, operands, inverse_temperature, like)
+            return
+        memory = np.empty(out_shape, type(like))
+        lines = np.empty(by_row, type(like)) if totals.address else memory
+        drafts = draft_of(memory, out), draft_of(lines, totals) if totals.address else totals
+        operands = Operands(x, second, mask, offset, drafts[0], drafts[1])
+        one_by_one(shape, whole, operands, inverse_temperature, like)
+        deliver(memory, out)
+        if totals.address:
+            deliver(lines, totals)
 
     return routine(guarded, allocates=True)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from math import inf
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from numpy import float64
 
@@ -55,7 +55,7 @@ def tempered(x: Strip, inverse_temperature: float, out: Strip) -> Strip:
 def softmax(strips: Strips, inverse_temperature: float) -> None:
     x, out = tempered(strips[0], inverse_temperature, strips[2]), strips[2]
     top = formula.find_max(x)
-    peak, rest = formula.sum_all_exp(x, top, 1.0, out, True)
+    peak, rest = formula.sum_all_exp(x, top, 1.0, out, True, False)
     one = 1.0 + 0.0 * formula.unless_undefined(top, peak - 1.0)  # or NaN, without waiting for rest
     formula.scale(out, one / (peak + rest))
 
@@ -112,14 +112,8 @@ def suits_vectors(n: int, x: Line, out: Line) -> bool:
     return x[1] == 1 and out[1] == 1 and not 0 < distance < size
 
 
-class RowRoutines(NamedTuple):
-    """Both take `(n, x, second, ..., inverse_temperature, out)`. `second` is `b` or `grad`."""
-
-    in_place: Callable[..., bool]  # takes lines and a mask. False if the row must be copied first
-    contiguous: Callable[..., None]  # takes pointers to entries that all take part
-
-
-def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> RowRoutines:
+def _in_place(function: Passes, compute: Callable[[Strips, float], None]) -> Callable[..., bool]:
+    """It takes lines, of which `second` is `b` or `grad`. False if the row must be copied first."""
     nothing, masked = function.nothing, function.masked
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     has_second = weighted or not function.shifts
@@ -168,11 +162,11 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
         contiguous(n, x[0], second[0], inverse_temperature, out[0])
         return True
 
-    return RowRoutines(in_place, contiguous)
+    return in_place
 
 
 ROW = {
-    function: _routines(function, compute)
+    function: _in_place(function, compute)
     for function, compute in [
         (passes.SOFTMAX, softmax),
         (passes.LOG_SOFTMAX, log_softmax),

@@ -59,7 +59,7 @@ def sum_targets(logits: Strip, targets: Strip, top: Vector) -> tuple[Vector, Vec
         t, shifted = targets[j], shift(logits[j], top, 1.0)
         tops = add(tops, j, where(shifted == 0.0, t, 0.0))
         others = add(others, j, where(shifted == 0.0, 0.0, t))
-        products = add(products, j, where(t == 0.0, 0.0, t * shifted))
+        products = add(products, j, t * where(t == 0.0, 0.0, shifted))
     return (
         row_sum(logits, value(tops)),
         row_sum(logits, value(others)),

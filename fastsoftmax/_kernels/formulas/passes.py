@@ -1,7 +1,8 @@
 """Each array function as two passes, for rows that arrive a chunk at a time.
 
 The first adds up the row's statistic, and the second writes its result. Both are given strips of
-the input, of the second operand (`b` or `grad`) and of the result.
+the input, of the second operand (`b` or `grad`) and of the result. The first is told whether its
+logarithm will be taken.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ Normaliser: TypeAlias = tuple[Vector, Vector]  # peak and rest
 
 class Passes(NamedTuple):
     name: str
-    sums: Callable[[Strips, Vector, float], Normaliser]
+    sums: Callable[[Strips, Vector, float, bool], Normaliser]
     store: Callable[[Strips, Statistic, float], None] | None  # logsumexp has no second pass
     masked: float = 0.0  # the result where the mask is false
     nothing: float = -inf  # an entry that has no effect
@@ -30,32 +31,40 @@ class Passes(NamedTuple):
 
 
 @inline
-def sum_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+def sum_exp(strips: Strips, top: Vector, inverse_temperature: float, for_log: bool) -> Normaliser:
     return formula.sum_exp(strips[0], top, inverse_temperature, strips[2], False)
 
 
 @inline
-def sum_all_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
-    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], False)
+def sum_all_exp(
+    strips: Strips, top: Vector, inverse_temperature: float, for_log: bool
+) -> Normaliser:
+    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], False, for_log)
 
 
 @inline
-def sum_and_keep_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
-    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], True)
+def sum_and_keep_exp(
+    strips: Strips, top: Vector, inverse_temperature: float, for_log: bool
+) -> Normaliser:
+    return formula.sum_all_exp(strips[0], top, inverse_temperature, strips[2], True, for_log)
 
 
 @inline
-def sum_weighted_exp(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+def sum_weighted_exp(
+    strips: Strips, top: Vector, inverse_temperature: float, for_log: bool
+) -> Normaliser:
     return formula.sum_weighted_exp(strips[0], strips[1], top)
 
 
 @inline
-def sum_p_grad(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+def sum_p_grad(
+    strips: Strips, top: Vector, inverse_temperature: float, for_log: bool
+) -> Normaliser:
     return splat(top, 0.0), formula.sum_grad(strips[0], strips[1], True)
 
 
 @inline
-def sum_grad(strips: Strips, top: Vector, inverse_temperature: float) -> Normaliser:
+def sum_grad(strips: Strips, top: Vector, inverse_temperature: float, for_log: bool) -> Normaliser:
     return splat(top, 0.0), formula.sum_grad(strips[0], strips[1], False)
 
 

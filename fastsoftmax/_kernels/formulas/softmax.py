@@ -11,7 +11,7 @@ from math import inf, nan
 from typing import Any, TypeAlias
 
 from ..._runtime.jit import inline
-from ..._simd.elementary import exp, exp_of_product, log, log1p
+from ..._simd.elementary import exp, log, log1p, quick_exp
 from ..._simd.strip import Strip, prefetch_following, row_max, row_sum
 from ..._simd.summation import add, empty_sum, value
 from ..._simd.vector import Vector, any_lane, fma, maximum, splat, where
@@ -42,19 +42,10 @@ def find_max(x: Strip) -> Vector:
 
 
 @inline
-def gap_factors(x: Vector, top: Vector, inverse_temperature: float) -> tuple[Vector, float]:
-    """The two factors of the `gap`. Where only their product may be finite, the first is halved."""
-    half = 0.5 if inverse_temperature < 1 else 1.0
-    return fma(x, splat(x, half), top * -half), inverse_temperature * (
-        2.0 if inverse_temperature < 1 else 1.0
-    )
-
-
-@inline
 def gap(x: Vector, top: Vector, inverse_temperature: float) -> Vector:
-    """`(x - top) / temperature`."""
-    difference, factor = gap_factors(x, top, inverse_temperature)
-    return difference * factor
+    """`(x - top) / temperature`. Where only the quotient may be finite, both are halved first."""
+    half, double = (0.5, 2.0) if inverse_temperature < 1 else (1.0, 1.0)
+    return fma(x, splat(x, half), top * -half) * (inverse_temperature * double)
 
 
 @inline
@@ -150,7 +141,7 @@ def store_softmax(
 ) -> None:
     normaliser = 1.0 / total
     for j in range(len(x)):
-        term = exp_of_product(*gap_factors(x[j], top, inverse_temperature))
+        term = quick_exp(gap(x[j], top, inverse_temperature))
         out[j] = where(x[j] == top, 1.0, term) * normaliser
 
 
@@ -165,15 +156,15 @@ def store_log_softmax(
 
 @inline
 def sum_all_exp(
-    x: Strip, top: Vector, inverse_temperature: float, out: Strip, keep: bool
+    x: Strip, top: Vector, inverse_temperature: float, out: Strip, keep: bool, for_log: bool
 ) -> tuple[Vector, Vector]:
-    """`sum_exp` for softmax, which takes no logarithm: a finite top is summed with the rest."""
-    if any_lane(abs(top) == inf):
+    """`sum_exp` for softmax. Unless the sum is `for_log`, a finite top is summed with the rest."""
+    if for_log or any_lane(abs(top) == inf):
         return sum_exp(x, top, inverse_temperature, out, keep)
     total = empty_sum(x)
     for j in range(len(x)):
         prefetch_following(x, j)
-        term = exp_of_product(*gap_factors(x[j], top, inverse_temperature))
+        term = quick_exp(gap(x[j], top, inverse_temperature))
         total = add(total, j, term)
         if keep:
             prefetch_following(out, j)
@@ -184,7 +175,7 @@ def sum_all_exp(
 @inline
 def store_exp(x: Strip, top: Vector, inverse_temperature: float, out: Strip) -> Vector:
     """Store `exp((x - top) / temperature)`, and return each row's sum."""
-    peak, rest = sum_all_exp(x, top, inverse_temperature, out, True)
+    peak, rest = sum_all_exp(x, top, inverse_temperature, out, True, False)
     return 1.0 + excess_over_top(top, peak, rest)
 
 

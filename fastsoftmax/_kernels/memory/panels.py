@@ -14,6 +14,7 @@ from ..._runtime.jit import inline, routine
 from ..._simd.pointer import HEADER_BYTES, Pointer, lanes, pointer_at
 from ..._simd.strip import Strip, across, along
 from ..._simd.vector import Vector, first_lane, load, splat, store
+from ..block_sizes import PANEL_STRIPS, SHORT_ROW
 from .blocks import Matrix, Rows, corner, flipped, padded
 
 # A table has a line per operand: address, kind, then a stride for each axis. Its last line has the
@@ -33,6 +34,28 @@ class Panels(NamedTuple):
     n_chunks: int  # in one panel
     first_outer_entry_axis: int
     all_rows: int  # in all the panels
+
+
+@inline
+def runs_along(n_rows: int, n_entries: int, rows_are_closer: bool, width: int) -> bool:
+    """Whether the lanes should run along a block's rows, given the vector width."""
+    if n_rows < width:
+        return n_entries >= n_rows
+    return n_entries > SHORT_ROW and not rows_are_closer
+
+
+@inline
+def block_size(
+    is_along: bool, n_rows: int, n_entries: int, rows_are_closer: bool, width: int, capacity: int
+) -> tuple[int, int]:
+    """The rows of a panel and the entries of a chunk. Padding may double the `capacity`."""
+    if is_along:
+        # Rows that share cache lines share a block, so that one transpose fetches them all.
+        together = min(n_rows, PANEL_STRIPS) if rows_are_closer else 1
+        chunk = min(n_entries, capacity // together)
+        return min(n_rows, min(capacity // chunk, PANEL_STRIPS)), chunk
+    panel = min(n_rows, capacity // PANEL_STRIPS)
+    return panel, min(n_entries, capacity // max(panel, width))
 
 
 @inline
@@ -121,8 +144,8 @@ def strip_of(
     start, step = block
     if panels.along:
         return along(start + number * step, width, fill)
-    first = number * lanes(start)
-    return across(start + first, step, height, width - first, fill)
+    first = number * lanes(start)  # a missing row reads as zeros, since `-inf` would raise a flag
+    return across(start + first, step, height, width - first, 0.0)
 
 
 @inline

@@ -83,7 +83,7 @@ def backward_rows(operation: Operation, dtype: np.dtype) -> Threaded:
                 along(element(like, out, i * sizes[3]), sizes[1], 0.0),
             )
             no_top = splat(like, 0.0)
-            peak, rest = sums(strips, no_top, inverse_temperature)
+            peak, rest = sums(strips, no_top, inverse_temperature, False)
             store(strips, (no_top, peak, rest), inverse_temperature)  # type: ignore[misc]
 
     return share_of_rows

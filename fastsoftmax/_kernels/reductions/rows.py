@@ -10,14 +10,14 @@ from math import inf
 from typing import TypeAlias
 
 from ..._runtime.jit import inline, routine
-from ..._simd.elementary import exp, exp_of_product, log1p
+from ..._simd.elementary import exp, log1p, quick_exp
 from ..._simd.pointer import lanes, stack
-from ..._simd.strip import along, moved, prefetch_ahead, row_max, row_sum
-from ..._simd.summation import add, empty_sum, value
+from ..._simd.strip import along, assume_whole, moved, prefetch_ahead, row_max, row_sum
+from ..._simd.summation import RUN
 from ..._simd.target import VECTOR_BYTES
 from ..._simd.vector import Vector, first_lane, load, maximum, splat, store, where
 from ..block_sizes import ROW_BATCH_BYTES
-from ..formulas.softmax import Operation, excess_over_top, find_max, gap_factors
+from ..formulas.softmax import Operation, excess_over_top, find_max, shift
 from ..memory.blocks import Rows
 from ..variants import variant
 
@@ -26,18 +26,27 @@ Terms: TypeAlias = tuple[Vector, Vector, Vector]  # to keep in `out`, to hold ba
 
 
 @inline
-def exponentials(difference: Vector, factor: float, largest: Vector) -> Terms:
+def exponentials(shifted: Vector, largest: Vector) -> Terms:
     """Softmax takes no logarithm, so all its terms are summed alike."""
-    term = exp_of_product(difference, factor)
+    term = quick_exp(shifted)
     return term, largest, term
 
 
 @inline
-def logits(difference: Vector, factor: float, largest: Vector) -> Terms:
+def holding_back(shifted: Vector, term: Vector, largest: Vector) -> Terms:
     """Holding back each lane's largest term keeps the top out of the sum, with no comparison."""
-    shifted = difference * factor
-    term = exp(shifted)
     return shifted, maximum(largest, term), where(largest < term, largest, term)
+
+
+@inline
+def logits(shifted: Vector, largest: Vector) -> Terms:
+    return holding_back(shifted, exp(shifted), largest)
+
+
+@inline
+def quick_logits(shifted: Vector, largest: Vector) -> Terms:
+    """For log_softmax, whose error grows with the distance from the top anyway."""
+    return holding_back(shifted, quick_exp(shifted), largest)
 
 
 @inline
@@ -74,22 +83,22 @@ def _along(
     @inline
     @variant(name)
     def advance(j: int, is_plain: bool, strips: tuple, constants: tuple, found: tuple) -> tuple:
-        """Take vector `j` of the rows in hand. A plain row has a finite top and no temperature."""
+        """Take vector `j` of the rows in hand. A plain one is whole, and needs no `shift`."""
         row, kept, later, earlier = strips
         top, inverse_temperature, has_earlier, earlier_normaliser = constants
-        held, summed, later_top = found
+        held, run, later_top = found
+        if is_plain:
+            assume_whole(row, j)
         prefetch_ahead(later, j)
         entry, later_top = row[j], maximum(later_top, later[j])
-        difference, factor = gap_factors(entry, top, 1.0 if is_plain else inverse_temperature)
-        if not is_plain:
-            difference = where(entry == top, 0.0, difference)
-        partial, held, term = terms(difference, factor, held)
+        shifted = entry - top if is_plain else shift(entry, top, inverse_temperature)
+        partial, held, term = terms(shifted, held)
         if keeps:
             kept[j] = partial
             prefetch_ahead(kept, j)
             if has_earlier:
                 earlier[j] = normalise(earlier[j], earlier_normaliser)  # type: ignore[misc]
-        return held, add(summed, j, term), later_top
+        return held, run + term, later_top
 
     @routine
     @variant(name)
@@ -126,16 +135,21 @@ def _along(
                     first > 0,
                     normalisers[slot],
                 )
-                j, found = 0, (splat(like, 0.0), empty_sum(like), splat(like, -inf))
-                if inverse_temperature == 1 and abs(tops[slot]) < inf:
-                    while j < n_whole:  # unlike `for`, this drops the checks for a partial vector
-                        j, found = j + 1, advance(j, True, strips, constants, found)
+                held, later_top = splat(like, 0.0), splat(like, -inf)
+                j, total, lost = 0, splat(like, 0.0), splat(like, 0.0)
+                n_plain = n_whole if inverse_temperature == 1 and abs(tops[slot]) < inf else 0
+                # This is Kahan's sum of runs. Each run starts from what the total has lost so far.
                 while j < len(row):
-                    j, found = j + 1, advance(j, False, strips, constants, found)
-                held, summed, later_top = found
+                    found, stop = (held, lost, later_top), j + RUN
+                    while j < min(stop, n_plain):
+                        j, found = j + 1, advance(j, True, strips, constants, found)
+                    while j < min(stop, len(row)):
+                        j, found = j + 1, advance(j, False, strips, constants, found)
+                    held, run, later_top = found
+                    total, lost = total + run, run - ((total + run) - total)
                 peak = where(held == 1.0, held, 0.0)
                 peaks[slot] = first_lane(row_sum(row, peak))
-                rests[slot] = first_lane(row_sum(row, value(summed) + (held - peak)))
+                rests[slot] = first_lane(row_sum(row, (total + lost) + (held - peak)))
                 later_tops[slot] = first_lane(row_max(row, later_top))
 
             store(normalisers, normaliser(load(tops), load(peaks), load(rests)))
@@ -154,6 +168,6 @@ def _along(
 
 ALONG = {
     Operation.SOFTMAX: _along("softmax", exponentials, inverse_total, multiply),
-    Operation.LOG_SOFTMAX: _along("log_softmax", logits, log_total, subtract),
+    Operation.LOG_SOFTMAX: _along("log_softmax", quick_logits, log_total, subtract),
     Operation.LOGSUMEXP: _along("logsumexp", logits, top_and_log_total, None),
 }

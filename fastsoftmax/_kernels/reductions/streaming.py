@@ -1,4 +1,4 @@
-"""The general kernels of the array functions: any axes, strides, dtype, mask and weights.
+"""The general kernels of the array functions: any axes, strides, dtype, mask, offset and weights.
 
 A panel's chunks stream past to find its rows' statistics, and again to write their results. Long
 rows are cut into *parts*, for threads or by Dask. Then one launch saves the statistics of each
@@ -18,7 +18,7 @@ from ..._simd.elementary import exp
 from ..._simd.pointer import Pointer, lanes, stack
 from ..._simd.strip import along
 from ..._simd.summation import add_compensated
-from ..._simd.vector import Vector, maximum, splat, store, where
+from ..._simd.vector import Vector, load, maximum, splat, store, where
 from ..block_sizes import PANEL_LANES
 from ..formulas import passes
 from ..formulas.softmax import Statistic, excess_over_top, find_max, scale, shift, signed_log_sum
@@ -48,10 +48,11 @@ from ..memory.panels import (
 )
 from ..variants import variant
 
-# The operands. SECOND is `b`, or a backward function's `grad`. STATISTICS has the shape
-# (1 + parts, 3, rows): those of the whole rows, and then those of each part.
-X, SECOND, MASK, OUT, SIGN, STATISTICS = range(6)
-N_BUFFERS = 4
+# The operands. SECOND is `b`, or a backward function's `grad`. PER_ROW is a second result:
+# logsumexp's sign, or softmax's logsumexp. STATISTICS has the shape (1 + parts, 3, rows): those of
+# the whole rows, and then those of each part.
+X, SECOND, MASK, OFFSET, OUT, PER_ROW, STATISTICS = range(7)
+N_BUFFERS = OUT + 1
 # A panel's state is lines of one number for each row: its statistic, what rounding has added to
 # the two sums, and the maximum of the part in hand.
 TOP, PEAK, REST, PEAK_EXCESS, REST_EXCESS, OWN_TOP, STATE_SIZE = range(
@@ -87,11 +88,31 @@ def read(call: Call, operand: int, panel: int, chunk: int) -> Rows:
 
 
 @routine
+def add_offset(call: Call, panel: int, chunk: int, block: Rows) -> Rows:
+    """An offset that is the same in every lane is read once for each line of the block."""
+    table, panels, _, _, _, scratch, _ = call
+    (height, width), out = block_shape(panels, panel, chunk), buffer(panels, scratch, X)
+    source, spare = block_of(table, panels, OFFSET, panel, chunk), buffer(panels, scratch, OFFSET)
+    varies = source.column_stride != 0
+    start, step = (
+        fetch(source, height, width, spare) if varies else fetch(flipped(source), 1, height, spare)
+    )
+    for i in range(height):
+        x, result = along(block[0] + i * block[1], width, 0), along(out[0] + i * out[1], width, 0)
+        offset, constant = along(start + i * step, width, 0), splat(x, 0.0 if varies else start[i])
+        for j in range(len(x)):
+            result[j] = x[j] + (offset[j] if varies else constant)
+    return out
+
+
+@routine
 def read_chunk(call: Call, panel: int, chunk: int) -> tuple[Rows, Rows, Rows]:
-    """The blocks of X, SECOND and MASK, with the entries that take no part made harmless."""
+    """The blocks of X + OFFSET, SECOND and MASK, with entries that take no part made harmless."""
     table, panels, _, nothing, weighted, scratch, _ = call
     height, width = block_shape(panels, panel, chunk)
     x = second = mask = read(call, X, panel, chunk)
+    if table[OFFSET, ADDRESS]:
+        x = add_offset(call, panel, chunk, x)
     if table[MASK, ADDRESS]:
         mask = read(call, MASK, panel, chunk)
         x = apply_mask(x, mask, height, width, nothing, buffer(panels, scratch, X))
@@ -145,11 +166,12 @@ def find_tops(call: Call, panel: int, chunk: int, xs: Rows) -> None:
 
 @inline
 def add_sums(call: Call, panel: int, chunk: int, blocks: tuple, sums: Callable) -> None:
-    _, panels, inverse_temperature, _, _, _, state = call
-    height, width = block_shape(panels, panel, chunk)
+    table, panels, inverse_temperature, _, _, _, state = call
+    (height, width), for_log = block_shape(panels, panel, chunk), table[PER_ROW, ADDRESS] != 0
     for number in range(count_strips(panels, height, width, lanes(state))):
         top = load_for_strip(state + TOP, panels.along, number)
-        peak, rest = sums(strips_of(call, blocks, height, width, number), top, inverse_temperature)
+        strips = strips_of(call, blocks, height, width, number)
+        peak, rest = sums(strips, top, inverse_temperature, for_log)
         accumulate(state + PEAK, peak, panels.along, number)
         accumulate(state + REST, rest, panels.along, number)
 
@@ -198,17 +220,18 @@ def per_row(call: Call, operand: int, panel: int, line: int) -> Matrix:
 
 
 @routine
-def write_logsumexp(call: Call, panel: int) -> None:
+def write_logsumexp(call: Call, panel: int, operand: int, wants_sign: bool) -> None:
     state, n_rows = call.state, count_rows(call.panels, panel)
     results, signs = state + PEAK_EXCESS, state + REST_EXCESS  # whose work is done
-    wants_sign = call.table[SIGN, ADDRESS] != 0
-    for row in range(0, n_rows, lanes(state)):
-        result, sign = signed_log_sum(*recall(state + row, False, 0))
+    tops, peaks = along(state + TOP, n_rows, 0.0), along(state + PEAK, n_rows, 1.0)
+    for j in range(len(tops)):
+        row, top = j * lanes(state), tops[j] * call.inverse_temperature
+        result, sign = signed_log_sum(top, peaks[j], load(state + REST + row))
         store(results + row, result if wants_sign else where(sign < 0.0, nan, result))
         store(signs + row, sign)
-    write_block(per_row(call, OUT, panel, 0), 1, n_rows, (results, PANEL_LANES))
+    write_block(per_row(call, operand, panel, 0), 1, n_rows, (results, PANEL_LANES))
     if wants_sign:
-        write_block(per_row(call, SIGN, panel, 0), 1, n_rows, (signs, PANEL_LANES))
+        write_block(per_row(call, PER_ROW, panel, 0), 1, n_rows, (signs, PANEL_LANES))
 
 
 @inline
@@ -218,7 +241,7 @@ def forget(state: Pointer, n_rows: int) -> None:
             store(state + line + row, splat(state, -inf if line == TOP else 0.0))
 
 
-def _stream(how: passes.Passes) -> Threaded:
+def _loop(how: passes.Passes) -> Callable[..., None]:
     name, sums, store, masked, nothing, shifts, keeps = how
     reduces, weighted = store is None and not keeps, how is passes.WEIGHTED_LOGSUMEXP
 
@@ -237,6 +260,56 @@ def _stream(how: passes.Passes) -> Threaded:
             outs = read(call, OUT, panel, chunk) if keeps else blocks[0]
             add_sums(call, panel, chunk, (blocks[0], blocks[1], outs), sums)
 
+    @routine
+    @variant(name)
+    def take_parts(
+        table: NDArray,
+        panels: Panels,
+        pieces: tuple[int, int],
+        n_parts: int,
+        measures: bool,
+        finishes: bool,
+        inverse_temperature: float,
+        scratch: Pointer,
+    ) -> None:
+        """Take that range of all the panels' parts.
+
+        Unless it `measures` the statistics it reads them, and unless it `finishes` it saves them.
+        """
+        state, has_per_row = stack(scratch, STATE_SIZE), table[PER_ROW, ADDRESS] != 0
+        call = Call(table, panels, inverse_temperature, nothing, weighted, scratch, state)
+        for piece in range(pieces[0], pieces[1]):
+            panel, part = divmod(piece, n_parts)
+            first_chunk, stop_chunk = share_of(panels.n_chunks, part, n_parts)
+            n_rows, own_line = count_rows(panels, panel), 3 * (1 + part)
+            forget(state, n_rows)
+            if measures:
+                measure(call, panel, first_chunk, stop_chunk)
+            else:
+                read_block(per_row(call, STATISTICS, panel, 0), 3, n_rows, (state, PANEL_LANES))
+
+            if not finishes:
+                saved = per_row(call, STATISTICS, panel, own_line)
+                write_block(saved, 3, n_rows, (state, PANEL_LANES))
+            elif reduces:
+                write_logsumexp(call, panel, OUT, has_per_row)
+            elif keeps:
+                own_tops = state + (TOP if measures else OWN_TOP)
+                if not measures:
+                    saved = per_row(call, STATISTICS, panel, own_line)
+                    read_block(saved, 1, n_rows, (own_tops, PANEL_LANES))
+                for chunk in range(first_chunk, stop_chunk):
+                    scale_chunk(call, panel, chunk, own_tops)
+            else:
+                for chunk in range(first_chunk, stop_chunk):
+                    write_chunk(call, panel, chunk, store, masked)  # type: ignore[arg-type]
+            if not reduces and has_per_row and finishes and part == 0:
+                write_logsumexp(call, panel, PER_ROW, False)
+
+    return take_parts
+
+
+def _stream(name: str, take_parts: Callable[..., None]) -> Threaded:
     @Threaded
     @variant(name)
     def stream(
@@ -251,42 +324,14 @@ def _stream(how: passes.Passes) -> Threaded:
         inverse_temperature: float,
         memory: NDArray,
     ) -> None:
-        """Take a share of the panels' parts. `cuts` are the fields of `Panels`.
-
-        Unless it `measures` the statistics it reads them, and unless it `finishes` it saves them.
-        """
+        """`cuts` are the fields of `Panels`."""
         bind(table, arrays)
         panels, scratch = Panels(*cuts), aligned(memory, memory[share])
-        state = stack(scratch, STATE_SIZE)
-        call = Call(table, panels, inverse_temperature, nothing, weighted, scratch, state)
-        start, stop = share_of(panels.n_panels * n_parts, share, n_shares)
-        for piece in range(start, stop):
-            panel, part = divmod(piece, n_parts)
-            first_chunk, stop_chunk = share_of(panels.n_chunks, part, n_parts)
-            n_rows, own_line = count_rows(panels, panel), 3 * (1 + part)
-            forget(state, n_rows)
-            if measures:
-                measure(call, panel, first_chunk, stop_chunk)
-            else:
-                read_block(per_row(call, STATISTICS, panel, 0), 3, n_rows, (state, PANEL_LANES))
-
-            if not finishes:
-                saved = per_row(call, STATISTICS, panel, own_line)
-                write_block(saved, 3, n_rows, (state, PANEL_LANES))
-            elif reduces:
-                write_logsumexp(call, panel)
-            elif keeps:
-                own_tops = state + (TOP if measures else OWN_TOP)
-                if not measures:
-                    saved = per_row(call, STATISTICS, panel, own_line)
-                    read_block(saved, 1, n_rows, (own_tops, PANEL_LANES))
-                for chunk in range(first_chunk, stop_chunk):
-                    scale_chunk(call, panel, chunk, own_tops)
-            else:
-                for chunk in range(first_chunk, stop_chunk):
-                    write_chunk(call, panel, chunk, store, masked)  # type: ignore[arg-type]
+        pieces = share_of(panels.n_panels * n_parts, share, n_shares)
+        take_parts(table, panels, pieces, n_parts, measures, finishes, inverse_temperature, scratch)
 
     return stream
 
 
-STREAMS = {how: _stream(how) for how in passes.ALL}
+LOOPS = {how: _loop(how) for how in passes.ALL}
+STREAMS = {how: _stream(how.name, loop) for how, loop in LOOPS.items()}
