@@ -21,9 +21,7 @@ Plan: TypeAlias = tuple[
 ]
 
 _REDUCES = {Operation.SOFTMAX: False, Operation.LOG_SOFTMAX: False, Operation.LOGSUMEXP: True}
-_WORKING: dict[Any, np.dtype] = {FLOAT32: FLOAT32, FLOAT64: FLOAT64} | {
-    np.dtype(code): FLOAT64 for code in "?bBhHiIlLqQ"
-}
+_WORKING = {np.dtype(code): FLOAT32 if code == "f" else FLOAT64 for code in "fd?bBhHiIlLqQ"}
 
 
 def small_plan(

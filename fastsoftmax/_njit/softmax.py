@@ -55,7 +55,7 @@ def _reducer(
     `is_native` if every operand has that dtype, and any mask is of bytes. `is_heated` unless the
     temperature is known to be 1. The `totals` are `logsumexp_out`.
     """
-    in_place, guarded = ROW[function], GUARDED[function]
+    in_place, guarded = ROW[function].in_place, GUARDED[function]
     together: Any = TOGETHER.get(function)
     pair: Any = PAIR.get(function)
     may_be_pair = bool(pair and not is_masked)

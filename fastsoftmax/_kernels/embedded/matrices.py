@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._simd.convert import SIZE_BITS, kind_of, write
-from ..._simd.pointer import as_table, lanes, stack
+from ..._simd.pointer import Pointer, as_table, lanes, stack
 from ..block_sizes import SHORT_ROW
 from ..formulas import passes
 from ..formulas.passes import Passes
 from ..formulas.softmax import Operation
-from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct
+from ..linalg.products import add_multiple
+from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct, read_block, write_block
 from ..memory.overlap import deliver, draft_of, may_overlap, overlaps
 from ..memory.panels import OUTER_AXES, Panels, block_size, runs_along
 from ..reductions.columns import ACROSS, SHORT
 from ..reductions.rows import ALONG
-from ..reductions.streaming import LOOPS, N_BUFFERS, STATISTICS
+from ..reductions.streaming import LOOPS, N_BUFFERS, STATISTICS, apply_mask
 from ..variants import variant
 from .one_row import ROW, line
 
@@ -101,8 +102,40 @@ def tabulate(
     return Panels(is_along, n_rows, n_entries, panel, chunk, n_panels, n_chunks, OUTER_AXES, n_rows)
 
 
+def _by_copying(function: Passes) -> Callable[..., None]:
+    contiguous, masked, nothing = ROW[function].contiguous, function.masked, function.nothing
+    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
+
+    @routine
+    @variant(function.name)
+    def by_copying(
+        n: int, operands: Operands, inverse_temperature: float, scratch: Pointer
+    ) -> None:
+        """One row that fits a block. For that, the stream's bookkeeping would double the time."""
+        x, second, mask = (scratch, n), (scratch + CAPACITY, n), (scratch + 2 * CAPACITY, n)
+        read_block(operands.x, 1, n, x)
+        if operands.offset.address:
+            read_block(operands.offset, 1, n, second)
+            add_multiple(x[0], 1.0, second[0], n)
+        if operands.second.address:
+            read_block(operands.second, 1, n, second)
+        if operands.mask.address:
+            read_block(operands.mask, 1, n, mask)
+            apply_mask(x, mask, 1, n, nothing, x)
+            apply_mask(second, mask, int(operands.second.address != 0), n, 0.0, second)
+        if weighted:  # an entry of zero weight must not set the shift
+            apply_mask(x, second, 1, n, nothing, x)
+        contiguous(n, x[0], second[0], inverse_temperature, x[0])
+        if operands.mask.address and not reduces:
+            apply_mask(x, mask, 1, n, masked, x)
+        write_block(operands.out, 1, 1 if reduces else n, x)
+
+    return by_copying
+
+
 def _one_by_one(function: Passes) -> Callable[..., None]:
-    in_place, take_parts = ROW[function], LOOPS[function]
+    in_place, take_parts = ROW[function].in_place, LOOPS[function]
+    by_copying = _by_copying(function)
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
 
     @routine
@@ -146,8 +179,10 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
             if not in_place(n_entries, entries, others, shown, inverse_temperature, result):
                 break
             n_rows, operands = n_rows - 1, from_row(operands, 1)
-        if n_rows:
-            scratch = stack(float64(0) if weighted else like, SCRATCH)
+        scratch = stack(float64(0) if weighted else like, SCRATCH)
+        if n_rows == 1 and n_entries <= CAPACITY and not logsumexp_out.address:
+            by_copying(n_entries, operands, inverse_temperature, scratch)
+        elif n_rows:
             memory = stack(intp(0), TABLE)
             table = as_table(memory, N_LINES, N_COLUMNS)
             panels = tabulate((n_rows, n_entries), whole, operands, lanes(scratch), table)

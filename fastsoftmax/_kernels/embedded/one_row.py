@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from math import inf
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy import float64
 
@@ -112,8 +112,14 @@ def suits_vectors(n: int, x: Line, out: Line) -> bool:
     return x[1] == 1 and out[1] == 1 and not 0 < distance < size
 
 
-def _in_place(function: Passes, compute: Callable[[Strips, float], None]) -> Callable[..., bool]:
-    """It takes lines, of which `second` is `b` or `grad`. False if the row must be copied first."""
+class RowRoutines(NamedTuple):
+    """Both take `(n, x, second, ..., inverse_temperature, out)`. `second` is `b` or `grad`."""
+
+    in_place: Callable[..., bool]  # takes lines and a mask. False if the row must be copied first
+    contiguous: Callable[..., None]  # takes pointers to entries that all take part
+
+
+def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> RowRoutines:
     nothing, masked = function.nothing, function.masked
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     has_second = weighted or not function.shifts
@@ -162,11 +168,11 @@ def _in_place(function: Passes, compute: Callable[[Strips, float], None]) -> Cal
         contiguous(n, x[0], second[0], inverse_temperature, out[0])
         return True
 
-    return in_place
+    return RowRoutines(in_place, contiguous)
 
 
 ROW = {
-    function: _in_place(function, compute)
+    function: _routines(function, compute)
     for function, compute in [
         (passes.SOFTMAX, softmax),
         (passes.LOG_SOFTMAX, log_softmax),
