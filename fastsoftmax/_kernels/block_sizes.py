@@ -11,7 +11,8 @@ PACKED_BYTES = 288 << 10  # of the right operand: they stay in a level-2 cache o
 PACKED_DEPTH_BYTES = 1536  # of each left row: a tile's rows stay in the level-1 cache
 DOT_DEPTH = 2048  # entries of a dot product at a time, so that very long rows stay in cache
 STREAMED_ROWS = 16  # read side by side: as many as the hardware prefetcher follows
-LANE_SUM_STEPS = 6  # adding up the lanes of a dot product costs as much as this many steps
+# Adding up the lanes of a dot product costs as much as this many steps, in each precision.
+LANE_SUM_STEPS_32, LANE_SUM_STEPS_64 = 6, 4
 TRANSPOSE_STEPS = 8  # packing a transposed operand costs as much as this many left rows
 
 # --- Array functions

@@ -11,7 +11,8 @@ from ..block_sizes import (
     CACHED_COEF_BYTES,
     CLASS_TILE,
     DOT_DEPTH,
-    LANE_SUM_STEPS,
+    LANE_SUM_STEPS_32,
+    LANE_SUM_STEPS_64,
     LARGEST_SAMPLE_BLOCK,
     PACKED_BYTES,
     SAMPLE_BLOCK,
@@ -32,7 +33,8 @@ def pays_to_pack(n_left: int, n_right: int, length: int, itemsize: int) -> bool:
     """Whether `left @ right.T` takes fewer multiply-adds' time packed than as dot products."""
     width = REGISTER_BYTES // itemsize
     # A step of dot products loads more, and takes an eighth longer.
-    as_dots = n_left * n_right * (-(-length // width) * 9 / 8 + LANE_SUM_STEPS)
+    lane_sum = LANE_SUM_STEPS_32 if itemsize == 4 else LANE_SUM_STEPS_64
+    as_dots = n_left * n_right * (-(-length // width) * 9 / 8 + lane_sum)
     return (n_left + TRANSPOSE_STEPS) * -(-n_right // width) * length < as_dots
 
 
