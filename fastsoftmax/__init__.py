@@ -18,7 +18,8 @@ from ._functions.softmax import (
     softmax_jacobian,
 )
 from ._inference.null_model import LikelihoodRatioTest
-from ._inference.summary import Summary, summarize
+from ._inference.summarize import summarize
+from ._inference.summary import Summary
 from ._input.checks import DataWarning
 from ._linear.loss_grad import LossGrad, linear_cross_entropy, loss_grad
 from ._linear.objective import Objective

@@ -41,7 +41,11 @@ def test_a_model(release, tmp_path):
 def test_a_summary(release):
     summary = load(release, "summary")
     assert_array_equal(summary.covariance, answer(release, "covariance"))
-    assert set(str(answer(release, "summary")).splitlines()) <= set(str(summary).splitlines())
+    # A robust summary prints a Wald test, where that release printed the likelihood ratio.
+    for line in str(answer(release, "summary")).splitlines():
+        kept, _, test = line.partition("LR chi2")
+        assert kept in str(summary)
+        assert not test or test == "({1}) {0:.2f}, p {2:.3g}".format(*summary.lr_test)
 
 
 def test_the_marginal_effects_of_a_robust_summary():

@@ -15,10 +15,10 @@ from .._input import checks as check
 from .._input.dense import Dense
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, add, over_blocks
-from .._linear import hessians, sums
+from .._linear import hessians
 from .._linear.columns import typical_row
 from .._linear.engine import Linear
-from .._training.observations import add_each, chunks, log_likelihood
+from .._training.observations import add_each, chunks, log_likelihood, weighted_targets
 
 _DEPENDENT = 1e-13  # a singular value of unit columns that their rounding errors could explain
 _FLAT = 1e-12  # likewise an eigenvalue of the information, scaled to a unit diagonal
@@ -39,7 +39,7 @@ class Basis(NamedTuple):
 
     centre: NDArray
     whitener: NDArray  # (d + 1, size), where size counts the intercept only if one was fitted
-    has_constant: bool  # as the intercept, or as a combination of the columns
+    constant: NDArray | None  # parameters that give every row the same logit, if there are any
 
     def of(self, X: NDArray) -> NDArray:
         return _with_ones(X, self.centre) @ self.whitener
@@ -89,8 +89,11 @@ def find_basis(samples: AnySamples, model: Linear, names: list[str]) -> Basis:
         )
     whitener = np.zeros((n_features + 1, size))
     whitener[:size] = np.linalg.inv(triangle[:size, :size])
-    has_constant = size > n_features or np.linalg.svd(given, compute_uv=False)[-1] <= _DEPENDENT
-    return Basis(centre, whitener, bool(has_constant))
+    if size > n_features:
+        return Basis(centre, whitener, np.eye(size)[-1])
+    _, values, directions = np.linalg.svd(given)
+    mixture = np.where(np.abs(directions[-1]) > _INVOLVED**2, directions[-1], 0) / norms
+    return Basis(centre, whitener, mixture[:-1] if values[-1] <= _DEPENDENT else None)
 
 
 @over_blocks(add_each)
@@ -137,17 +140,47 @@ def inverse_root(information: NDArray) -> tuple[NDArray, bool]:
     return vectors * lengths / scales, bool(values[0] <= _FLAT)
 
 
+class Weights(NamedTuple):
+    """Of the rows that have any."""
+
+    n_rows: int
+    least: float
+    most: float
+    are_whole: bool  # for each class of each row
+
+
+def _merge_weights(*parts: Weights) -> Weights:
+    n_rows, least, most, are_whole = zip(*parts, strict=True)
+    return Weights(sum(n_rows), min(least), max(most), all(are_whole))
+
+
+@over_blocks(_merge_weights)
+def describe_weights(block: Samples) -> Weights:
+    found = Weights(0, np.inf, 0.0, True)
+    for span in check.row_chunks(len(block.y), block.n_classes):
+        _, targets = weighted_targets(block, span)
+        masses, are_whole = targets.sum(axis=1), np.allclose(targets, targets.round(), 0, 1e-6)
+        more = Weights(len(masses), masses.min(initial=np.inf), masses.max(initial=0), are_whole)
+        found = _merge_weights(found, more)
+    return found
+
+
 def meat(
-    samples: AnySamples, model: Linear, basis: Basis, others: NDArray, is_clustered: bool
-) -> tuple[NDArray, str]:
-    """The middle of the sandwich, with Stata's small-sample factor, and what to call the errors."""
-    if not is_clustered:
-        if (n := sums.class_totals(samples).sum()) <= 1 + _DEPENDENT:
-            raise ValueError(
-                f"robust errors need more than one sample, but the weights add up to {n:g}: "
-                "they count as frequencies"
-            )
-        return _score_products(samples, model, basis, others) * (n / (n - 1)), "robust"
+    samples: AnySamples, model: Linear, basis: Basis, others: NDArray, count: float, by_row: bool
+) -> NDArray:
+    """The middle of the sandwich for `count` observations or rows, with Stata's factor."""
+    if count <= 1 + _DEPENDENT:
+        raise ValueError(
+            f"robust errors need more than one sample, but the weights add up to {count:g}: "
+            'they count as frequencies, unless weights="sampling"'
+        )
+    return _score_products(samples, model, basis, others, by_row) * (count / (count - 1))
+
+
+def clustered_meat(
+    samples: AnySamples, model: Linear, basis: Basis, others: NDArray
+) -> tuple[NDArray, int]:
+    """The same for the samples' groups, and their number."""
     clusters, n_params = _weighty_clusters(samples), others.sum() * basis.whitener.shape[1]
     if (count := len(clusters)) < 2:
         raise ValueError("cluster has only one group with any weight, but at least 2 are needed")
@@ -155,18 +188,23 @@ def meat(
     for first in range(0, count, step):
         scores = _cluster_scores(samples, model, basis, others, clusters[first : first + step])
         total += scores.T @ scores
-    return total * (count / (count - 1)), f"robust, for {count} clusters"
+    return total * (count / (count - 1)), count
 
 
 @over_blocks(add)
-def _score_products(block: Samples, model: Linear, basis: Basis, others: NDArray) -> NDArray:
-    """The sum of each observation's score times itself. A weight or count of 2 is two of them."""
+def _score_products(
+    block: Samples, model: Linear, basis: Basis, others: NDArray, by_row: bool
+) -> NDArray:
+    """The sum of each score times itself. Unless `by_row`, a weight or count of 2 is two scores."""
     n_params = others.sum() * basis.whitener.shape[1]
     total, per_row = np.zeros((n_params, n_params)), block.n_classes if block.y.ndim == 2 else 1
     for chunk in chunks(block, model, n_params * per_row + block.n_classes):
-        i, k = np.nonzero(chunk.targets)
-        residuals = (k[:, None] == np.arange(block.n_classes)) - np.exp(chunk.log_p[i])
-        residuals *= np.sqrt(chunk.targets[i, k])[:, None]
+        if by_row:
+            i, residuals = np.arange(len(chunk.rows)), chunk.residuals()
+        else:
+            i, k = np.nonzero(chunk.targets)
+            residuals = (k[:, None] == np.arange(block.n_classes)) - np.exp(chunk.log_p[i])
+            residuals *= np.sqrt(chunk.targets[i, k])[:, None]
         scores = _outer_rows(residuals[:, others], basis.of(chunk.X)[i])
         total += scores.T @ scores
     return total

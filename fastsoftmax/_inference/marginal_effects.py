@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from .._functions.softmax import softmax
 from .._input.samples import AnySamples, Samples, over_blocks
 from .._linear.engine import Linear
 from .._training.observations import add_each, chunks
+from .variables import Contrast, Slope
 
 
 def average_effects(samples: AnySamples, model: Linear) -> tuple[NDArray, NDArray]:
@@ -16,8 +18,6 @@ def average_effects(samples: AnySamples, model: Linear) -> tuple[NDArray, NDArra
     coefficients also enter directly, through the softmax's Jacobian.
     """
     weight, pairs, moments = _sums(samples, model)
-    if not weight:
-        raise ValueError("every row has zero weight, so there is nothing to average")
     jacobian = np.diag(pairs.sum(axis=1)) - pairs
     derivatives = -moments - moments.transpose(2, 1, 0, 3)
     np.einsum("kjkl->kjl", derivatives)[...] += moments.sum(axis=2)
@@ -39,3 +39,32 @@ def _sums(block: Samples, model: Linear) -> tuple[float, NDArray, NDArray]:
         pairs += p.T @ (p * masses)
         moments += np.tensordot(effects, p[:, :, None] * features[:, None], (0, 0))
     return weight, pairs, moments
+
+
+def average_effect(
+    change: Slope | Contrast, columns: NDArray, block: Samples, model: Linear
+) -> tuple[NDArray, NDArray]:
+    """The same for one variable behind the `columns`: `[k]`, and `[k, m, l]`."""
+    shares = block.masses(slice(None))[:, None] / block.masses(slice(None)).sum()
+
+    def probabilities(X: NDArray) -> NDArray:
+        p = softmax(X @ model.coef.T + model.intercept, 1, offset=block.X.offset)
+        return np.where(shares > 0, p, 0)
+
+    def through_softmax(a: NDArray, b: NDArray, X: NDArray, last: float) -> NDArray:
+        """The mean of `((k == m) a[k] sum(b) - a[k] b[m]) x[l]`, where `x` ends with `last`."""
+        rows = np.column_stack([X, np.full(len(X), last)]) * shares
+        result = -np.array([(b * column[:, None]).T @ rows for column in a.T])
+        np.einsum("kkl->kl", result)[...] -= result.sum(axis=1)
+        return result
+
+    if isinstance(change, Contrast):
+        p, base = probabilities(change.columns), probabilities(change.base)
+        moved = through_softmax(p, p, change.columns, 1) - through_softmax(
+            base, base, change.base, 1
+        )
+        return (shares * (p - base)).sum(axis=0), moved
+    p, slopes = probabilities(columns), change.derivatives @ model.coef.T
+    u = p * (slopes - (p * slopes).sum(axis=1, keepdims=True))
+    by_logits = through_softmax(u, p, columns, 1) + through_softmax(p, u, columns, 1)
+    return (shares * u).sum(axis=0), by_logits + through_softmax(p, p, change.derivatives, 0)

@@ -1,7 +1,4 @@
-"""The model that ignores the features, and the likelihood-ratio test against it."""
-
-import math
-from typing import NamedTuple
+"""The model that ignores the features."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,31 +7,10 @@ from .. import reference
 from .._input import checks as check
 from .._input.samples import AnySamples, Samples, over_blocks
 from .._training.observations import add_each, log_likelihood, weighted_targets
+from .chi_squared import LikelihoodRatioTest as LikelihoodRatioTest  # pickles look for it here
 
 _ROUNDING = 1e-14  # a relative gain that the sums cannot resolve
 _LONGEST_STEP = 10  # in log-odds: the curvature has changed beyond recognition by then
-
-
-class LikelihoodRatioTest(NamedTuple):
-    """Twice the gain in log-likelihood, the coefficients that bought it, and the chi-squared p."""
-
-    statistic: float
-    df: int
-    p: float
-
-
-def likelihood_ratio_test(value: float, null_value: float, df: int) -> LikelihoodRatioTest:
-    statistic = float(np.maximum(0, 2 * (value - null_value)))
-    return LikelihoodRatioTest(statistic, df, _chi_squared_tail(statistic, df))
-
-
-def _chi_squared_tail(x: float, df: int) -> float:
-    """For whole degrees of freedom the incomplete gamma function is a finite sum."""
-    if not x or not df:
-        return 1.0
-    half, powers = x / 2, np.arange(df / 2 - 1, -0.25, -1).tolist()
-    terms = [math.exp(a * math.log(half) - half - math.lgamma(a + 1)) for a in powers]
-    return min(math.fsum(terms) + df % 2 * math.erfc(math.sqrt(half)), 1.0)
 
 
 def null_log_likelihood(samples: AnySamples, totals: NDArray, has_intercepts: bool) -> float:

@@ -22,7 +22,8 @@ def convergence_message(
         return (
             "The data is separable, completely or quasi-completely, so without a penalty some "
             f"coefficients grow without bound: {_involved(data, problem, last.runaway)}. "
-            f"Pass {remedy}, or drop the separating features."
+            f"For predictions, pass {remedy}. For standard errors, which allow no penalty, drop "
+            "those features, or merge the rare categories or classes that they set apart."
         )
     if last.verdict is None:
         return (

@@ -17,7 +17,7 @@ from statsmodels.discrete.discrete_model import Logit, MNLogit
 
 import fastsoftmax as fs
 from fastsoftmax._inference import covariance
-from fastsoftmax._inference.null_model import likelihood_ratio_test
+from fastsoftmax._inference.chi_squared import likelihood_ratio_test
 from fastsoftmax._input import checks
 
 from ..helpers import DATA, make_problem, numerical_gradient
