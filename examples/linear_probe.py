@@ -72,7 +72,7 @@ def main():
     X, y = encode([pairs[i][0] for i in order]), np.array([pairs[i][1] for i in order])
     train, held_out, test = np.split(np.arange(len(y)), [len(y) * 6 // 10, len(y) * 8 // 10])
 
-    model = fs.fit_cv(X[train], y[train], np.geomspace(0.1, 1000, 9), folds=3).model
+    model = fs.fit_cv(X[train], y[train], folds=3).model
     print(f"{len(train)} rows, C={model.C:.3g}: accuracy {model.score(X[test], y[test]):.3f}")
 
     served = calibrated(model, X[held_out], y[held_out])

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ._training.choice import choose, standard_errors
 from ._training.model import Model
 
 __all__ = ["convergence", "path", "validation", "weights"]
@@ -110,9 +111,10 @@ def path(models: Sequence[Model], *, ax: Axes | None = None) -> Axes:
 
 
 def validation(result: Any, *, ax: Axes | None = None) -> Axes:
-    """Plot the scores of `fit_cv` against `C`: each fold's, their mean, and the `C` that won.
+    """Plot the scores of `fit_cv` against `C`: each fold's, their mean, and its standard error.
 
-    `C=np.inf` is drawn a step to the right of the others.
+    Lines mark the best `C` and that of `rule="1se"`. `C=np.inf` is drawn a step to the right of
+    the others.
     """
     ax, order = _axes(ax), np.argsort(result.Cs)
     Cs, scores = np.asarray(result.Cs, float)[order], np.asarray(result.scores)[:, order]
@@ -122,11 +124,22 @@ def validation(result: Any, *, ax: Axes | None = None) -> Axes:
     for fold, row in enumerate(scores):
         ax.plot(places, row, color="0.75", linewidth=0.8, label=None if fold else "each fold")
     ax.plot(places, scores.mean(axis=0), marker="o", label="mean")
-    chosen = result.model.C
-    ax.axvline(min(chosen, beyond), color="C3", linestyle="--", label=f"chosen: C={chosen:.3g}")
     scoring = getattr(result, "scoring", "score").replace("_", " ")
+    losses, marks = -scores if scoring == "accuracy" else scores, {"best": "C3"}
+    if len(scores) > 1:
+        errors, marks["1se"] = standard_errors(scores), "C2"
+        ax.errorbar(
+            places, scores.mean(axis=0), errors, fmt="none", capsize=3, label="standard error"
+        )
+    for rule, colour in marks.items():
+        C = Cs[choose(Cs, losses, rule)]
+        ax.axvline(min(C, beyond), color=colour, linestyle=":", label=f"{rule}: C={C:.3g}")
+    chosen = result.model.C
+    ax.axvline(
+        min(chosen, beyond), color="0.6", linewidth=5, alpha=0.4, label=f"chosen: C={chosen:.3g}"
+    )
     ax.set(xscale="log", xlabel="C", ylabel=f"held-out {scoring}")
-    ax.set_title(f"{len(scores)}-fold cross-validation")
+    ax.set_title(f"{len(scores)}-fold cross-validation" if len(scores) > 1 else "Validation")
     if len(finite) < len(Cs):
         shown = finite[:: math.ceil(len(finite) / _NAMED_LINES) or 1]
         ax.set_xticks([*shown, beyond], [*(f"{C:.3g}" for C in shown), "∞"])

@@ -53,6 +53,14 @@ def test_validation(ax):
     lines = {line.get_label(): line for line in ax.lines}
     assert_allclose(lines["mean"].get_xydata(), [[0.1, 2], [1, 4], [10, 6]])
     assert lines["chosen: C=0.1"].get_xdata()[0] == 0.1
+    assert {"best: C=0.1", "1se: C=0.1"} <= set(lines)
+    assert_allclose(
+        [bar[:, 1] for bar in ax.collections[0].get_segments()], [[1, 3], [3, 5], [5, 7]]
+    )
+    result.scoring, result.scores = "accuracy", np.array([[4.0, 4, 1], [6, 7, 3]])
+    assert {"best: C=inf", "1se: C=1"} <= {
+        line.get_label() for line in fs.plot.validation(result).lines
+    }
     assert (ax.get_xticklabels()[-1].get_text(), ax.get_ylabel()) == ("∞", "held-out log loss")
 
 

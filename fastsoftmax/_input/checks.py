@@ -82,7 +82,10 @@ def as_array(value: Any, name: str) -> NDArray:
         return _of_tensor(value)
     if hasattr(getattr(value, "type", None), "index_type"):
         # Arrow's own conversion of a dictionary turns each null into one of its entries.
-        value = value.cast(value.type.value_type)
+        try:
+            value = value.cast(value.type.value_type)
+        except NotImplementedError:  # for the string views that Polars makes
+            value = np.array(value.to_pylist(), object)
     try:
         return np.asarray(value)
     except ValueError as error:

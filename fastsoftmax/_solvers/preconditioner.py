@@ -205,7 +205,7 @@ class Builder:
         (n_samples, n_features), n_classes = problem.samples.shape, problem.samples.n_classes
         will_pay = not self.blocks_from and n_samples >= TALL_CLASS * n_classes * n_features
         if forced == "rotated" or (_suits_rotation(problem) and not will_pay):
-            self.rotation = Rotation(problem, PRECONDITIONER_BYTES // 2)
+            self.rotation = Rotation.of(problem, PRECONDITIONER_BYTES // 2)
             self.blocks_from += 2 * _blocks_cost(problem, pooled=False)
 
     def has_better(self, iteration: int) -> bool:

@@ -23,6 +23,7 @@ ROWS_PER_CLASS = 100  # at most, that are kept; more save no steps
 ROWS_PER_FEATURE = 8  # at most, for the covariance
 # Multiply-adds. LAPACK's threads spin for as long as so small a fit lasts, and would delay ours.
 SERIAL_WORK = 4e6
+SAME_PENALTY = 1.01  # at most, between the factors by which two features' penalties have changed
 
 
 class Rotation:
@@ -45,7 +46,7 @@ class Rotation:
         # Where the penalty is lost in a feature's rounding errors, those stand in for it.
         squares = (problem.columns.root_mean_square + (problem.columns.reach == 0)) ** 2
         self.floor = max(damping(self.dtype), 1e-10) * squares / problem.samples.n_classes
-        roots = np.sqrt(np.maximum(problem.l2s[:-1], self.floor))
+        self.roots = roots = self._roots(problem)
         vectors = np.linalg.eigh(covariance / np.outer(roots, roots), "U").eigenvectors
         basis = vectors / roots[:, None]
         norms = np.sqrt(
@@ -61,6 +62,20 @@ class Rotation:
         predict(Dense(X), Task.SCORES, Linear(self.transposed, None, self.dtype, origin), Z)
         rotated = replace(sample, X=Dense(Z).with_offset(sample.X.offset))
         self.problem = replace(problem, samples=rotated, centre=None)
+
+    @classmethod
+    def of(cls, problem: Problem, most_bytes: int) -> "Rotation":
+        """The last one on the path, if the penalty has only been rescaled since."""
+        kept = {} if problem.kept is None else problem.kept
+        if (last := kept.pop("rotation", None)) and last.dtype == problem.dtype:
+            ratios = last._roots(problem) / last.roots
+            if ratios.max() <= SAME_PENALTY * ratios.min():
+                return kept.setdefault("rotation", last)
+        del last  # so that two are never in memory at once
+        return kept.setdefault("rotation", cls(problem, most_bytes))
+
+    def _roots(self, problem: Problem) -> NDArray:
+        return np.sqrt(np.maximum(problem.l2s[:-1], self.floor))
 
     def _times(self, matrix: NDArray, coef: NDArray, last: NDArray) -> NDArray:
         result = np.empty((len(coef) + 1, len(last)))

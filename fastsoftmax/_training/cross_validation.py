@@ -1,6 +1,6 @@
 """`fit_cv`: choose `C` by how well each fold's path predicts the rows that it left out."""
 
-import operator
+import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,10 +17,15 @@ from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._kernels.linear.formulas import Task
 from .._linear import sums
 from .._linear.engine import Linear
-from .fit import ConvergenceWarning, Settings, Trainer, check_C, read_fit_arguments
-from .folds import Split, Stratified, leave_out
+from .choice import choose, has_turned_up, warn_of_edge
+from .fit import ConvergenceWarning, Settings, Trainer, read_Cs, read_fit_arguments
+from .folds import Folds, labelled_folds, stratified_folds, validation_fold
+from .grid import Grid, make_grid
 from .model import Model
 from .observations import log_likelihood, weighted_targets
+
+_FOLDS = 5
+_FOLD_TOL = 1e-4  # on an automatic grid; it moves a score by far less than its standard error
 
 
 class _Fields(NamedTuple):
@@ -37,7 +42,7 @@ class CrossValidation(_Fields):
     model : Model
         Fitted on all the rows. `model.C` is the value that was chosen.
     Cs : ndarray
-        In the order given.
+        In the order given. From a count, those that were tried, rising.
     scores : ndarray of shape (folds, len(Cs))
     scoring : {"log_loss", "accuracy"}
         What the scores are. It is not one of the tuple's items.
@@ -49,10 +54,12 @@ class CrossValidation(_Fields):
 def fit_cv(
     X: Any,
     y: Any,
-    Cs: Iterable[float],
+    Cs: int | Iterable[float] = 20,
     *,
-    folds: Any = 5,
+    folds: Any = _FOLDS,
     scoring: str = "log_loss",
+    validation: Any = None,
+    rule: str = "best",
     **fit_arguments: Any,
 ) -> CrossValidation:
     """Choose `C` by cross-validation, and fit all the rows with it. No fold is copied out.
@@ -61,18 +68,30 @@ def fit_cv(
     ----------
     X, y, **fit_arguments
         As in `fit`, except for `C`. `progress=True` shows one bar for all the fits.
-    Cs : iterable of float
+    Cs : int or iterable of float
+        A count makes a grid from the data, as in `fit_path`. The search of that grid stops once the
+        held-out log loss has clearly turned up, and its folds are fitted to a `tol` of 1e-4 unless
+        you give one.
     folds : int, or array_like of shape (n,)
         A count of stratified folds, which are the same on every run, or a fold label for each row.
     scoring : {"log_loss", "accuracy"}
         The mean over a fold's rows, weighted by `sample_weight`. The best `C` has the lowest mean
         loss over the folds, or the highest accuracy. A tie goes to the smaller `C`.
+    validation : array_like of bool of shape (n,), optional
+        One split in place of `folds`: the rows to score. The final model has all the rows.
+    rule : {"best", "1se"}
+        "1se" takes the smallest `C` whose mean score is within a standard error of the best.
 
     Returns
     -------
     CrossValidation
         The named tuple `(model, Cs, scores)`. `scores` has a row for each fold, in the order of
         their sorted labels, and a column for each of `Cs`.
+
+    Warns
+    -----
+    DataWarning
+        If the best `C` is at an end of the grid, and the scores are still improving there.
 
     Examples
     --------
@@ -83,83 +102,81 @@ def fit_cv(
     """
     if "C" in fit_arguments:
         raise TypeError("fit_cv takes its values of C from Cs, so it has no argument C")
-    values = read_Cs(Cs)
+    if (values := read_Cs(Cs)) == []:
+        raise ValueError("Cs is empty, but at least one value of C is needed")
     check.check_choice(scoring, "scoring", ("log_loss", "accuracy"))
-    if check.is_dask(folds) or np.ndim(folds):
-        data, settings, start = read_fit_arguments(
-            X, y, fit_arguments, groups=folds, groups_name="folds"
-        )
-        names, splits = _labelled_folds(data)
-    else:
-        n_folds = check.integer(folds, "folds", least=2)
-        data, settings, start = read_fit_arguments(X, y, fit_arguments)
-        names, splits = list(range(n_folds)), _stratified_folds(data, n_folds)
+    check.check_choice(rule, "rule", ("best", "1se"))
+    if rule == "1se" and validation is not None:
+        raise ValueError('rule="1se" needs two folds or more, but validation is a single split')
+    data, settings, start, splits = _read_folds(X, y, folds, validation, fit_arguments)
 
-    scores, sign = np.empty((len(names), len(values))), 1 if scoring == "log_loss" else -1
-    best, lowest = None, np.inf
-    with Search(data, settings, scores.size + 1) as search:
-        for fold, (name, split) in enumerate(zip(names, splits, strict=True)):
-            for index, model in search.path(name, split.train, values, settings.l1_ratio, start):
-                scores[fold, index] = score(split.test, model, scoring)
-                # The last fold completes the means, so only one of its models has to be kept.
-                if fold == len(names) - 1:
-                    mean = sign * scores[:, index].mean()
-                    if best is None or mean < lowest:
-                        best, lowest = model, mean
-        assert best is not None
-        result = CrossValidation(search.refit(best), np.array(values), scores)
+    n_Cs = values if isinstance(values, int) else len(values)
+    with Search(data, settings, len(splits.names) * n_Cs + 1) as search:
+        if isinstance(values, int):
+            grid = make_grid(search.trainer.data, settings.l1_ratio, values)
+            search.fold_tol = fit_arguments.get("tol", _FOLD_TOL)
+        else:
+            grid = Grid(sorted(values), np.inf)
+        losses, best = _held_out_losses(search, splits, grid, scoring, start)
+        tried = np.array(grid.Cs[: losses.shape[1]] if isinstance(values, int) else values)
+        losses = losses[:, np.argsort(np.argsort(tried, kind="stable"))]
+        model = search.refit(replace(best, C=float(tried[choose(tried, losses, rule)])))
     for message in search.messages():
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn_of_edge(tried, losses, starts_from_nothing=isinstance(values, int))
+    result = CrossValidation(model, tried, losses if scoring == "log_loss" else -losses)
     result.scoring = scoring
     return result
 
 
-def read_Cs(Cs: Any) -> list[float]:
-    if not np.iterable(Cs):
-        raise TypeError(f"Cs must be a list of values of C, not {Cs!r}")
-    values = [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]
-    if not values:
-        raise ValueError("Cs is empty, but at least one value of C is needed")
-    return values
+def _read_folds(
+    X: Any, y: Any, folds: Any, validation: Any, arguments: dict[str, Any]
+) -> tuple[Labelled, Settings, Model | None, Folds]:
+    are_labels = check.is_dask(folds) or np.ndim(folds)
+    if validation is not None:
+        if are_labels or folds != _FOLDS:
+            raise ValueError("validation takes the place of folds: pass only one of them")
+        read = read_fit_arguments(X, y, arguments, groups=validation, groups_name="validation")
+        return *read, validation_fold(read[0])
+    if are_labels:
+        read = read_fit_arguments(X, y, arguments, groups=folds, groups_name="folds")
+        return *read, labelled_folds(read[0])
+    n_folds, read = check.integer(folds, "folds", least=2), read_fit_arguments(X, y, arguments)
+    return *read, stratified_folds(read[0], n_folds)
 
 
-def _labelled_folds(data: Labelled) -> tuple[list[Any], Iterator[Split]]:
-    assert data.samples.group_labels is not None
-    names, fold_of = data.samples.group_labels.tolist(), operator.attrgetter("groups")
-    if len(names) < 2:
-        raise ValueError(f"folds has only one label, {names[0]!r}, but at least 2 are needed")
-    splits = (leave_out(data.samples, fold_of, fold) for fold in range(len(names)))
-    return names, (_checked(data, *pair) for pair in zip(names, splits, strict=True))
+def _held_out_losses(
+    search: "Search", folds: Folds, grid: Grid, scoring: str, start: Model | None
+) -> tuple[NDArray, Model]:
+    """For the grid's first `Cs`, and the last fold's model at the best. Accuracies are negated.
 
+    The first fold goes on until its loss has turned up, and the others go as far. If their mean has
+    yet to turn up, they all go further. So only one fold's training set is in memory at a time.
+    """
+    Cs, sign, done = grid.Cs, 1 if scoring == "log_loss" else -1, 0
+    losses, starts = np.empty((len(folds.names), len(Cs))), [start] * len(folds.names)
+    best, lowest, l1_ratio = None, np.inf, search.settings.l1_ratio
 
-def _stratified_folds(data: Labelled, n_folds: int) -> Iterator[Split]:
-    fold_of = Stratified(data.samples, n_folds)
-    sizes = fold_of.class_sizes[fold_of.class_sizes > 0]
-    if len(sizes) and n_folds > sizes.max():
-        raise ValueError(
-            f"folds={n_folds} is more than the number of rows in any class: "
-            f"the largest has {sizes.max()}"
-        )
-    splits = (leave_out(data.samples, fold_of, fold) for fold in range(n_folds))
-    if (sizes >= n_folds).all():
-        return (_checked(data, *pair) for pair in enumerate(splits))
-    check.warn(  # in scikit-learn's words, so that a filter on its warning catches this one
-        f"The least populated class in y has only {sizes.min()} members, which is less than "
-        f"n_splits={n_folds}. Some folds lack it: lower folds, or merge the rare classes."
-    )
-    return splits
+    def may_stop(table: NDArray) -> bool:
+        return sign > 0 and Cs[table.shape[1] - 1] >= grid.all_heard and has_turned_up(table)
 
-
-def _checked(data: Labelled, name: Any, split: Split) -> Split:
-    trained, tested = map(sums.class_totals, split)
-    if not tested.any():
-        raise ValueError(f"fold {name!r} has no row with any weight, so it cannot be scored")
-    if (lacking := (tested > 0) & (trained == 0)).any():
-        raise ValueError(
-            f"fold {name!r} holds every row of the class {data.classes[lacking].tolist()[0]!r}, "
-            "so the other folds cannot learn it: spread it over the folds, or drop it"
-        )
-    return split
+    while done < len(Cs) and not (done and may_stop(losses[:, :done])):
+        stop = len(Cs)
+        for fold, (name, split) in enumerate(folds.splits()):
+            for i, model in search.path(name, split.train, Cs[done:stop], l1_ratio, starts[fold]):
+                losses[fold, done + i] = sign * score(split.test, model, scoring)
+                # The last fold completes the means, so only one of its models has to be kept.
+                if fold == len(losses) - 1 and (
+                    best is None or losses[:, done + i].mean() < lowest
+                ):
+                    best, lowest = model, losses[:, done + i].mean()
+                if fold == 0 and may_stop(losses[:1, : done + i + 1]):
+                    stop = done + i + 1
+                    break
+            starts[fold] = model if stop < len(Cs) else None
+        done = stop
+    assert best is not None
+    return losses[:, :done], best
 
 
 class Search:
@@ -167,6 +184,7 @@ class Search:
 
     def __init__(self, data: Labelled, settings: Settings, n_fits: int) -> None:
         self.data, self.settings = data, replace(settings, progress=False)
+        self.fold_tol = settings.tol
         self.bar: Any = None
         sums.check_finite(data.samples)  # now, or the first fold would take the blame
         if settings.progress:
@@ -174,6 +192,11 @@ class Search:
 
             self.bar = tqdm(desc="Cross-validating", total=n_fits, unit="fit")
         self.of_folds, self.of_refit = list[str](), list[str]()
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
+        """Of all the rows."""
+        return Trainer(self.data, self.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -191,7 +214,7 @@ class Search:
         start: Model | None = None,
     ) -> Iterator[tuple[int, Model]]:
         """Each `C`'s index and model, from the strongest penalty down."""
-        settings = replace(self.settings, l1_ratio=l1_ratio)
+        settings = replace(self.settings, l1_ratio=l1_ratio, tol=self.fold_tol)
         try:
             trainer = Trainer(self.data._replace(samples=train), settings)
         except TooLargeError:
@@ -206,10 +229,12 @@ class Search:
 
     def refit(self, start: Model) -> Model:
         """Fit all the rows with the penalty of one fold's model, starting from it."""
-        trainer = Trainer(self.data, replace(self.settings, l1_ratio=start.l1_ratio))
-        model, message = trainer.fit(start.C, trainer.read_start(start))
+        self.trainer.settings = replace(self.settings, l1_ratio=start.l1_ratio)
+        model, message = self.trainer.fit(start.C, self.trainer.read_start(start))
         if message:
             self.of_refit.append(f"At C={model.C:g}, on all the rows: {message}")
+        if self.bar is not None:
+            self.bar.total = self.bar.n + 1  # the search may have stopped early
         self._count()
         return model
 

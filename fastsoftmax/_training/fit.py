@@ -19,6 +19,7 @@ from .._solvers.costs import first_method
 from .._solvers.loop import minimise
 from .._solvers.problem import Iterate, Method, Point, Problem, Verdict
 from .convergence_messages import convergence_message
+from .grid import make_grid
 from .model import Model
 from .training_set import TrainingSet
 
@@ -117,14 +118,16 @@ def fit(
     return model
 
 
-def fit_path(X: Any, y: Any, Cs: Iterable[float], **fit_arguments: Any) -> list[Model]:
+def fit_path(X: Any, y: Any, Cs: int | Iterable[float] = 20, **fit_arguments: Any) -> list[Model]:
     """Fit one model for each `C`, from the strongest penalty down, each started from the last.
 
     Parameters
     ----------
     X, y, **fit_arguments
         As in `fit`, except for `C`.
-    Cs : iterable of float
+    Cs : int or iterable of float
+        A count makes a rising grid from the data, even in the logarithm. It starts where the
+        penalty leaves nothing of the features, and ends where it hardly restrains them.
 
     Returns
     -------
@@ -139,10 +142,12 @@ def fit_path(X: Any, y: Any, Cs: Iterable[float], **fit_arguments: Any) -> list[
     """
     if "C" in fit_arguments:
         raise TypeError("fit_path takes its values of C from Cs, so it has no argument C")
-    values = [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]
+    values = read_Cs(Cs)
     data, settings, start = read_fit_arguments(X, y, fit_arguments)
-    fitted = {}
-    for index, model, message in Trainer(data, settings).path(values, start):
+    trainer, fitted = Trainer(data, settings), {}
+    if isinstance(values, int):
+        values = make_grid(trainer.data, settings.l1_ratio, values).Cs
+    for index, model, message in trainer.path(values, start):
         fitted[index] = model
         if message:
             warnings.warn(f"At C={model.C:g}: {message}", ConvergenceWarning, stacklevel=2)
@@ -171,6 +176,15 @@ def _extrapolate(before: Model, last: Model, C: float) -> Model:
         coef *= coef * last.coef > 0
     intercept = last.intercept + reach * (last.intercept - before.intercept)
     return replace(last, coef=coef, intercept=intercept)
+
+
+def read_Cs(Cs: Any) -> int | list[float]:
+    """A count, or the values."""
+    if isinstance(Cs, int | np.integer) and not isinstance(Cs, bool):
+        return check.integer(Cs, "Cs", least=1)
+    if not np.iterable(Cs):
+        raise TypeError(f"Cs must be a list of values of C, or how many to try, not {Cs!r}")
+    return [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]
 
 
 def check_C(C: Any, name: str = "C") -> float:
@@ -221,19 +235,23 @@ class Trainer:
     ) -> Iterator[tuple[int, Model, str | None]]:
         """Each `C`'s index, model and message, from the strongest penalty down."""
         guess, trail = self.read_start(start), deque[Model](maxlen=2)
+        kept: dict[str, Any] = {}
         for index in sorted(range(len(Cs)), key=Cs.__getitem__):
             if trail:
                 # Dual ascent from nothing is quicker than L-BFGS from a good guess.
                 problem = self.data.problem(Cs[index], self.settings.l1_ratio)
                 is_dual = first_method(problem, is_cold=True) is Method.DUAL
                 guess = None if is_dual else _extrapolate(trail[0], trail[-1], Cs[index])
-            model, message = self.fit(Cs[index], guess)
+            model, message = self.fit(Cs[index], guess, kept)
             trail.append(model)
             yield index, model, message
 
-    def fit(self, C: float, guess: Model | None) -> tuple[Model, str | None]:
+    def fit(
+        self, C: float, guess: Model | None, kept: dict[str, Any] | None = None
+    ) -> tuple[Model, str | None]:
         """The model, and what to warn of."""
-        problem, history = self.data.problem(C, self.settings.l1_ratio), list[float]()
+        problem = replace(self.data.problem(C, self.settings.l1_ratio), kept=kept)
+        history = list[float]()
         warm = None if guess is None else self._warm_start(problem, guess)
         iterate = Iterate(warm.theta if warm else self.data.cold_start(), math.nan)
         iterations = minimise(problem, iterate.theta, warm, self.settings.tol)

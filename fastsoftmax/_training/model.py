@@ -136,10 +136,9 @@ class Model:
         n_classes, n_features = np.shape(self.coef)
         parts = [f"{n_classes} classes", f"{n_features} features", f"C={self.C:g}"]
         if self.l1_ratio:
-            parts += [
-                f"l1_ratio={self.l1_ratio:g}",
-                f"{np.count_nonzero(self.coef)} non-zero coefficients",
-            ]
+            # Two classes have one coefficient for each feature: the difference of their rows.
+            count = np.count_nonzero(np.diff(self.coef, axis=0) if n_classes == 2 else self.coef)
+            parts += [f"l1_ratio={self.l1_ratio:g}", f"{count} non-zero coefficients"]
         outcome = "converged in" if self.converged else "not converged after"
         parts.append(f"{outcome} {self.n_iter} iterations")
         parts += [f"objective {value:.9g}" for value in self.history[-1:]]

@@ -43,8 +43,10 @@ def write(path: str | os.PathLike[str], model: Mapping[str, Any]) -> None:
 
 
 def _plain_labels(labels: Any) -> NDArray:
-    array = plain(np.asarray(labels))
-    if array.dtype.kind != "O":
+    array = np.asarray(labels)
+    if array.dtype.kind == "T" or array.dtype.isbuiltin == 2:  # which the format cannot describe
+        array = np.array(array.tolist(), object)
+    if not (array := plain(array)).dtype.hasobject:
         return array
     raise TypeError(
         f"labels like {array[0]!r} cannot be saved without pickle: fit on labels that are all "

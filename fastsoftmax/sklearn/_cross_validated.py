@@ -10,15 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
+from sklearn.utils.validation import check_is_fitted
 
 from .._input import checks as check
 from .._input.labels import class_weights
 from .._input.read_samples import Labelled
 from .._input.samples import Samples, over_blocks
 from .._linear import sums
-from .._training.cross_validation import Search, read_Cs, score
+from .._training.cross_validation import Search, score
+from .._training.fit import check_C
 from .._training.folds import Split, from_indices
 from .._training.model import Model
+from . import _scorers
 from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier, reported
 from ._estimator import SoftmaxRegression
 
@@ -63,6 +66,9 @@ class SoftmaxRegressionCV(LinearClassifier):
     1.0
     """
 
+    # A splitter that needs groups asks for them itself.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+
     def __init__(
         self,
         *,
@@ -102,11 +108,18 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Choose the penalty, and fit. `groups` goes to a splitter such as `GroupKFold`."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
+        """Choose the penalty, and fit. `groups` goes to a splitter such as `GroupKFold`.
+
+        With metadata routing, the splitter and the scorer get the `params` that they request.
+        """
         Cs, l1_ratios = self._grid()
         settings = self._settings(l1_ratios[0])
-        self._check_scoring(X)
+        for_splitter, for_scorer = _scorers.route(
+            self, "fit", self._scorer(X), sample_weight=sample_weight, groups=groups, **params
+        )
         data, X, y = self._read(X, y, sample_weight)
         if isinstance(self.class_weight, str):  # scikit-learn balances all the rows, not each fold
             totals = sums.class_totals(data.samples)
@@ -114,7 +127,7 @@ class SoftmaxRegressionCV(LinearClassifier):
             settings.class_weight = dict(zip(data.classes.tolist(), weights.tolist(), strict=True))
         labels = data.classes[_labels(data.samples)] if check.is_dask(X) else y
         rows = np.empty((len(labels), 0)) if check.is_dask(X) else X
-        folds = list(check_cv(self.cv, labels, classifier=True).split(rows, labels, groups))
+        folds = list(check_cv(self.cv, labels, classifier=True).split(rows, labels, **for_splitter))
         if not folds:
             raise ValueError("cv gave no folds: an iterator of them can be used only once")
 
@@ -123,7 +136,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         with Search(data, settings, scores.size + bool(self.refit)) as search:
             for fold, (train, test) in enumerate(folds):
                 split = from_indices(data.samples, train, test)
-                judge = self._judge(data, split, X, y, np.arange(len(labels))[test])
+                judge = self._judge(data, split, X, y, np.arange(len(labels))[test], for_scorer)
                 for r, l1_ratio in enumerate(l1_ratios):
                     for c, model in search.path(fold, split.train, Cs, l1_ratio):
                         models[fold, r, c], scores[fold, r, c] = model, judge(model)
@@ -137,25 +150,31 @@ class SoftmaxRegressionCV(LinearClassifier):
         self._keep_search(model, Cs, models, scores)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """The score by which the penalty was chosen: accuracy, unless `scoring` says otherwise."""
-        self._check_scoring(X)
+        scorer = self._scorer(X)
+        _, for_scorer = _scorers.route(self, "score", scorer, sample_weight=sample_weight, **params)
         if self._scoring() == "accuracy":
             return super().score(X, y, sample_weight)
         if check.is_dask(X):
             return -self._score_blocks(X, y, sample_weight, "log_loss")
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return check_scoring(self, self._scoring())(self, X, y, **weights)
+        check_is_fitted(self)
+        return _scorers.for_classes(scorer, self.classes_)(self, X, y, **for_scorer)
+
+    def get_metadata_routing(self) -> Any:
+        """What `fit` and `score` use themselves, and pass on to the splitter and the scorer."""
+        return _scorers.router(self, self._scorer(None))
 
     def _scoring(self) -> Any:
         return "accuracy" if self.scoring in (None, _DEFAULT) else self.scoring
 
-    def _check_scoring(self, X: Any) -> None:
-        check_scoring(self, self._scoring())
+    def _scorer(self, X: Any) -> Any:
+        scorer = check_scoring(self, self._scoring())
         if check.is_dask(X) and self._scoring() not in list(_OWN_SCORES):
             raise ValueError(
                 f"with Dask input, scoring must be one of {list(_OWN_SCORES)}, not {self.scoring!r}"
             )
+        return scorer
 
     def _given_l1_ratios(self) -> Any:
         is_default = isinstance(self.l1_ratios, str) and self.l1_ratios == _DEFAULT
@@ -171,10 +190,12 @@ class SoftmaxRegressionCV(LinearClassifier):
         Cs, penalty, given = self.Cs, vars(self)["penalty"], self._given_l1_ratios()
         if isinstance(Cs, numbers.Integral):
             Cs = np.logspace(-4, 4, check.integer(Cs, "Cs", least=1))
+        if not np.iterable(Cs) or not (Cs := [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]):
+            raise ValueError(f"Cs must be a list of values of C, or a count, not {self.Cs!r}")
         if penalty != UNSET:
             check.check_choice(penalty, "penalty", (*L1_RATIOS, "elasticnet"))
         if given is None and penalty != "elasticnet":
-            return read_Cs(Cs), [L1_RATIOS.get(penalty, 0.0)]
+            return Cs, [L1_RATIOS.get(penalty, 0.0)]
         if np.ndim(given) != 1 or not len(given):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, not {given!r}")
         l1_ratios = [check.fraction(one, f"l1_ratios[{i}]") for i, one in enumerate(given)]
@@ -184,10 +205,10 @@ class SoftmaxRegressionCV(LinearClassifier):
                 f"Got (penalty={penalty})",
                 stacklevel=3,
             )
-        return read_Cs(Cs), [L1_RATIOS.get(penalty, one) for one in l1_ratios]
+        return Cs, [L1_RATIOS.get(penalty, one) for one in l1_ratios]
 
     def _judge(
-        self, data: Labelled, split: Split, X: Any, y: Any, test: NDArray
+        self, data: Labelled, split: Split, X: Any, y: Any, test: NDArray, params: dict[str, Any]
     ) -> Callable[[Model], float]:
         """What scores a model on the rows that were held out."""
         scoring = self._scoring()
@@ -195,14 +216,16 @@ class SoftmaxRegressionCV(LinearClassifier):
             name, sign = _OWN_SCORES[scoring]
             return lambda model: sign * score(split.test, model, name)
         assert isinstance(data.samples, Samples)
-        codes, given = data.samples.y, data.samples.weights
-        weights = None if given is None else given[test]
-        absent = np.setdiff1d(codes, codes[test])
-        if isinstance(scoring, str) and len(absent):  # rows without weight tell it of those classes
-            weights = np.r_[np.ones(len(test)) if weights is None else weights, 0 * absent]
-            test = np.r_[test, [np.argmax(codes == code) for code in absent]]
-        scorer, X, y = check_scoring(self, scoring), X[test], y[test]
-        options = {} if weights is None else {"sample_weight": weights}
+        codes, n_rows = data.samples.y, len(test)
+        absent = np.setdiff1d(codes, codes[test]) if isinstance(scoring, str) else codes[:0]
+        test = np.r_[test, [np.argmax(codes == code) for code in absent]].astype(np.intp)
+        options = _scorers.of_rows(params, len(codes), test)
+        if (
+            len(absent) or "sample_weight" in options
+        ):  # rows without weight tell it of those classes
+            weights = np.ravel(options.get("sample_weight", 1.0))
+            options["sample_weight"] = weights * (np.arange(len(test)) < n_rows)
+        scorer, X, y = _scorers.for_classes(self._scorer(X), data.classes), X[test], y[test]
 
         def judge(model: Model) -> float:
             estimator = SoftmaxRegression(C=model.C, l1_ratio=model.l1_ratio)

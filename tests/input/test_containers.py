@@ -124,3 +124,12 @@ def test_every_container_of_labels_and_weights_gives_the_same(column, classes):
     assert fs.cross_entropy(X, codes % 2, sample_weight=form(w)) == fs.cross_entropy(
         X, codes % 2, sample_weight=w
     )
+
+
+def test_a_polars_categorical_through_arrow_is_labels():
+    def column(labels):
+        return pa.table(pl.DataFrame({"y": pl.Series(labels, dtype=pl.Categorical)}))["y"]
+
+    assert fs.fit([[0], [1], [2]], column(["b", "a", "a"])).classes.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match=r"y\[1\] is None"):
+        fs.fit([[0], [1], [2]], column(["b", None, "a"]))

@@ -22,6 +22,7 @@ X, Y, *_ = make_problem(np.random.default_rng(0), 150, 12, 3)
 CS, FOLDS = [100, 0.001, 0.3], np.array(["b", "c", "a"])[np.arange(150) % 3]
 
 
+@pytest.mark.filterwarnings("ignore:The best C")
 @pytest.mark.parametrize("scoring", ["log_loss", "accuracy"])
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 1, "class_weight": "balanced"}], ids=str)
 def test_scores_are_those_of_separate_fits(rng, scoring, options):
@@ -70,10 +71,16 @@ def test_fold_labels_stay_with_the_rows_of_a_shuffled_dask_frame():
     assert_allclose(result.scores, fs.fit_cv(X, Y, [1], folds=FOLDS).scores, 1e-5)
 
 
-def test_rows_without_weight_do_not_even_move_the_folds():
-    padded = fs.fit_cv(
-        np.r_[X[:7] * 1e9, X], np.r_[Y[:7], Y], CS, sample_weight=np.arange(157) >= 7
-    )
+def test_zero_weights_leave_the_folds_scikit_learns():
+    weights, folds = np.arange(150) % 7 * (np.arange(150) > 9), np.empty(150)
+    for fold, (_, test) in enumerate(StratifiedKFold(5).split(X, Y)):
+        folds[test] = fold
+    results = (fs.fit_cv(X, Y, CS, folds=given, sample_weight=weights) for given in (5, folds))
+    assert_allclose(*(result.scores for result in results))
+
+
+def test_if_that_leaves_a_fold_no_weight_the_other_rows_are_split_alone():
+    padded = fs.fit_cv(np.r_[X * 1e9, X], np.r_[Y, Y], CS, sample_weight=np.arange(300) >= 150)
     assert_allclose(padded.scores, fs.fit_cv(X, Y, CS).scores, 1e-5)
 
 
@@ -117,13 +124,14 @@ def test_a_rare_class_gets_scikit_learns_warning():
         ({"folds": 1}, "folds must be at least 2"),
         ({"folds": 2.5}, "folds must be an integer"),
         ({"folds": 100}, "folds=100 is more than the number of rows in any class"),
+        ({"folds": 10**12}, "is more than the number of rows in any class"),
         ({"folds": ["a"] * 150}, "only one label"),
         ({"folds": [0, 1]}, "150 rows, but folds has 2"),
         ({"folds": Y == 2}, "fold False holds every row of the class 0"),
         ({"folds": FOLDS, "sample_weight": FOLDS != "b"}, "fold 'b' has no row with any weight"),
         ({"scoring": "f1"}, "scoring must be one of"),
         ({"Cs": []}, "Cs is empty"),
-        ({"Cs": 10}, "Cs must be a list"),
+        ({"Cs": 10.0}, "Cs must be a list"),
         ({"Cs": [1, -1]}, r"Cs\[1\] must be positive"),
         ({"C": 1}, "no argument C"),
         ({"X": np.where(X > 3, np.nan, X)}, r"^X\[\d+, \d+\] is nan"),

@@ -154,3 +154,8 @@ def test_a_model_that_is_changed_in_place_is_read_again(rng):
     intercept[2] = np.nan
     with pytest.raises(ValueError, match=r"intercept\[2\] is nan"):
         model.predict_proba(X)
+
+
+def test_two_classes_show_each_non_zero_coefficient_once():
+    model = fs.Model(np.array([[-1.0, 0, 2], [1, 0, -2]]), np.zeros(2), np.arange(2), l1_ratio=1)
+    assert "2 non-zero" in repr(model)

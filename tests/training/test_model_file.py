@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -150,3 +151,11 @@ def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
         np.savez(path, **changed)
         with pytest.raises(ValueError, match=message):
             fs.Model.load(path)
+
+
+@pytest.mark.parametrize("kind", ["StringDType", "bfloat16", "float8_e5m2", "int4"])
+def test_classes_of_a_dtype_that_the_format_lacks_load_back(kind, tmp_path):
+    dtype = np.dtypes.StringDType() if kind == "StringDType" else getattr(ml_dtypes, kind)
+    classes = np.array([1, 3]).astype(dtype)
+    fs.Model(np.array([[-1.0], [1.0]]), np.zeros(2), classes).save(tmp_path / "model")
+    assert fs.Model.load(tmp_path / "model").predict([[-1], [1]]).tolist() == classes.tolist()
