@@ -28,6 +28,7 @@ SECTIONS = {
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),
+    "fused": ("performance.md", kernels.fused),
     "distilgpt2": ("language-models.md", many_classes.distilgpt2),
     "classes": ("language-models.md", many_classes.other_shapes),
     "adam": ("language-models.md", training.skipping_under_adam),

@@ -9,9 +9,11 @@ from threadpoolctl import threadpool_limits
 from ..benchmarks import fits
 from ..benchmarks.contenders import ours
 from ..benchmarks.timing import median_times
+from . import real_data
+from .fits import WORDNET
 from .report import Section, duration, ratio, table
 
-HEADER = ["Job on digits", "Time", "Loss", "Beside", "Its time", "Its loss", "Speed-up"]
+HEADER = ["Job", "Time", "Loss", "Beside", "Its time", "Its loss", "Speed-up"]
 
 
 def _times(call, peer, rounds):
@@ -38,17 +40,31 @@ def _fit(X, y):
 def _validation(X, y):
     from sklearn.linear_model import LogisticRegressionCV
 
-    call, peer = fits.validate(X, y), LogisticRegressionCV(Cs=fits.CS, cv=3, scoring="neg_log_loss")
-    times = _times(call, lambda: peer.fit(X, y), 1)
+    results, peer = [], LogisticRegressionCV(scoring="neg_log_loss")
+    # Its threads take ten times as long on this job, so it is given one.
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
+        calls = {0: lambda: results.append(ours("fit_cv")(X, y)), 1: lambda: peer.fit(X, y)}
+        times = tuple(median_times(calls, 5 if X.size < 1e6 else 1, pause=0.15).values())
     scores = peer.scores_[0] if isinstance(peer.scores_, dict) else peer.scores_
-    losses = call().scores.mean(axis=0).min(), -np.mean(scores, axis=0).max()
+    losses = results[0].scores.mean(axis=0).min(), -np.mean(scores, axis=0).max()
     return "`fit_cv`", "`LogisticRegressionCV`", times, losses
 
 
 def measure():
-    results = [race(*fits.digits()) for race in (_fit, _validation)]
+    results = {"digits": [race(*fits.digits()) for race in (_fit, _validation)]}
+    if WORDNET.exists():
+        results["5,000 sentences"] = [_validation(*(part[:5000] for part in real_data.sentences()))]
     rows = [
-        [job, duration(a), f"{loss:.5f}", peer, duration(b), f"{its:.5f}", ratio(b / a)]
-        for job, peer, (a, b), (loss, its) in results
+        [
+            f"{job} on {data}",
+            duration(a),
+            f"{loss:.5f}",
+            peer,
+            duration(b),
+            f"{its:.5f}",
+            ratio(b / a),
+        ]
+        for data, races in results.items()
+        for job, peer, (a, b), (loss, its) in races
     ]
     return Section(table(HEADER, rows), [("Cross-validating `C` on digits", *rows[1][3::3])])

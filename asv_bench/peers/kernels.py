@@ -122,6 +122,61 @@ def beside_onnx():
     return table(["Function", "Row length", *(f"Batch of {batch}" for batch in batches)], rows)
 
 
+def fused():
+    """Calls that spare their caller a temporary, a plan or a preparation."""
+    import scipy.special
+
+    import fastsoftmax as fs
+    from fastsoftmax._functions.plan import plan_for
+
+    rng = np.random.default_rng(0)
+    x, v = rng.standard_normal((1000, 1000), np.float32), rng.random(1000, np.float32)
+    ragged, p = [rng.normal(size=n) for n in range(2, 202)], scipy.special.softmax(v.astype(float))
+
+    def each_new(softmax):
+        plan_for.cache_clear()
+        return [softmax(row) for row in ragged]
+
+    temporary = "the same on `x + offset`"
+    jobs = [
+        (
+            "`logsumexp` of 1,000 x 1,000 f32 with `offset`, last axis",
+            lambda: fs.logsumexp(x, 1, offset=v),
+            temporary,
+            lambda: fs.logsumexp(x + v, 1),
+        ),
+        (
+            "The same, first axis",
+            lambda: fs.logsumexp(x, 0, offset=v[:, None]),
+            temporary,
+            lambda: fs.logsumexp(x + v[:, None], 0),
+        ),
+        (
+            "The same with `b`, last axis",
+            lambda: fs.logsumexp(x, 1, v),
+            "the same on `x + log(b)`",
+            lambda: fs.logsumexp(x + np.log(v), 1),
+        ),
+        (
+            "`softmax` of 200 rows, each of a new length",
+            lambda: each_new(fs.softmax),
+            "SciPy",
+            lambda: each_new(scipy.special.softmax),
+        ),
+        (
+            "10,000 draws from a row of 1,000",
+            lambda: fs.sample(v, rng=rng, size=10_000),
+            "`Generator.choice`",
+            lambda: rng.choice(1000, 10_000, p=p),
+        ),
+    ]
+    rows = []
+    for job, call, peer, peers_call in jobs:
+        seconds, peers = median_times({0: call, 1: peers_call}, rounds=9, pause=0).values()
+        rows.append([job, duration(seconds), peer, ratio(peers / seconds)])
+    return table(["Work", "Time", "Beside", "Speed-up"], rows)
+
+
 def _by_function(results):
     return table(["Function", *HEADER], [[f"`{r.workload.family}`", *r.row] for r in results])
 
