@@ -45,7 +45,8 @@ def average_effect(
     change: Slope | Contrast, columns: NDArray, block: Samples, model: Linear
 ) -> tuple[NDArray, NDArray]:
     """The same for one variable behind the `columns`: `[k]`, and `[k, m, l]`."""
-    shares = block.masses(slice(None))[:, None] / block.masses(slice(None)).sum()
+    masses = block.masses(slice(None))
+    shares = masses[:, None] / masses.sum()
 
     def probabilities(X: NDArray) -> NDArray:
         p = softmax(X @ model.coef.T + model.intercept, 1, offset=block.X.offset)

@@ -13,9 +13,8 @@ from .._input.frames import column_names, is_frame
 from .._input.reading import as_design
 
 _MOST_LEVELS = 30  # of a number that the design codes as a factor
-_WIDER = (
-    16  # a step this much longer changes a continuous column by far more, and a jump by no more
-)
+# A step this much longer changes a continuous column by far more, and a jump by no more.
+_WIDER = 16
 
 
 class Slope(NamedTuple):
@@ -27,6 +26,16 @@ class Contrast(NamedTuple):
     name: str
     columns: NDArray  # with every row at this level
     base: NDArray  # and at the first
+
+
+def _as_columns(output: Any, n_rows: int) -> NDArray:
+    rows = as_design(output)
+    if rows.shape[0] != n_rows:
+        raise ValueError(
+            f"design gave {rows.shape[0]} rows for {n_rows}: drop those with missing values"
+        )
+    rows.check_finite()
+    return rows.take(np.arange(n_rows)).astype(FLOAT64)
 
 
 class Variables:
@@ -44,7 +53,7 @@ class Variables:
         kinds = {name: getattr(dtype, "kind", "") for name, dtype in self.frame.dtypes.items()}
         self.frame = self.frame.astype({name: float for name in kinds if kinds[name] == "f"})
         self.given = self._output(self.frame)
-        self.columns, half = self._columns(self.frame), -(-len(self.frame) // 2)
+        self.columns, half = _as_columns(self.given, len(self.frame)), -(-len(self.frame) // 2)
         dtype = as_design(self.given).dtype
         self.step = float(np.finfo(dtype if is_float(dtype) else FLOAT64).eps) ** (1 / 3)
         if not self._gives(self.frame.iloc[:half], self.columns[:half]):
@@ -66,13 +75,7 @@ class Variables:
         return output
 
     def _columns(self, frame: Any) -> NDArray:
-        rows = as_design(self._output(frame))
-        if rows.shape[0] != len(frame):
-            raise ValueError(
-                f"design gave {rows.shape[0]} rows for {len(frame)}: drop those with missing values"
-            )
-        rows.check_finite()
-        return rows.take(np.arange(len(frame))).astype(FLOAT64)
+        return _as_columns(self._output(frame), len(frame))
 
     def _attempt(self, frame: Any) -> NDArray | None:
         """For a frame that the design may well refuse, in any way."""

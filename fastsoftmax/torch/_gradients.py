@@ -93,6 +93,12 @@ def save(ctx: Any, inputs: tuple, others: tuple[Tensor, ...]) -> None:
     ctx.set_materialize_grads(False)  # or autograd would make zeros the size of each gradient
 
 
+def set_up_loss(ctx: Any, inputs: tuple, output: tuple) -> None:
+    """For an operator that returns a loss, and then what its backward pass needs."""
+    ctx.mark_non_differentiable(*output[1:])
+    save(ctx, inputs, output[1:])
+
+
 def saved(ctx: Any) -> tuple[list[Any], list[Tensor]]:
     tensors = ctx.saved_tensors
     inputs = [c if t is None else t for t, c in zip(tensors, ctx.constants, strict=False)]

@@ -75,11 +75,6 @@ def backward_operation(upstream: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     return tuple(gradients.scaled(_compute(inputs)[1:], upstream, _counts(inputs)))
 
 
-def _set_up(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.mark_non_differentiable(*output[1:])
-    gradients.save(ctx, inputs, output[1:])
-
-
 def _backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple:
     (*inputs, wanted), grads = gradients.saved(ctx)
     if upstream is None:
@@ -91,6 +86,6 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple:
 
 
 operation.register_fake(_empty_results)
-operation.register_autograd(_backward, setup_context=_set_up)
+operation.register_autograd(_backward, setup_context=gradients.set_up_loss)
 backward_operation.register_fake(lambda _, *inputs: _empty_results(*inputs)[1:])
 backward_operation.register_autograd(refuse_second_derivative)

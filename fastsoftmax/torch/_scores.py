@@ -142,11 +142,6 @@ def loss_operation(*inputs: Any) -> tuple[Tensor, ...]:
     return loss.copy_(losses if reduction == "none" else losses.sum() * scale), table, slopes
 
 
-def _set_up_loss(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.mark_non_differentiable(*output[1:])
-    gradients.save(ctx, inputs, output[1:])
-
-
 def _loss_backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple:
     (inputs, (table, slopes)), needed = gradients.saved(ctx), list(ctx.needs_input_grad[:3])
     if upstream is None:
@@ -157,4 +152,4 @@ def _loss_backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple:
 
 
 loss_operation.register_fake(_empty_loss)
-loss_operation.register_autograd(_loss_backward, setup_context=_set_up_loss)
+loss_operation.register_autograd(_loss_backward, setup_context=gradients.set_up_loss)
