@@ -303,3 +303,11 @@ def test_one_sparse_row_makes_no_copy_of_the_coefficients(rng, n_classes):
         assert_allclose(each.predict_proba(row), expected)
         # Picking columns of a sparsified `coef_` takes SciPy an index for each feature.
         assert peak_bytes(functools.partial(each.predict_proba, row)) < 0.6 * size
+
+
+@pytest.mark.parametrize(
+    ("Cs", "error", "message"), [(10.0, TypeError, "Cs must be a list"), ([], ValueError, "empty")]
+)
+def test_a_bad_grid_is_refused_as_in_fit_cv(Cs, error, message):
+    with pytest.raises(error, match=message):
+        SoftmaxRegressionCV(Cs=Cs).fit(WINE, np.arange(len(WINE)) % 3)

@@ -51,6 +51,13 @@ class CrossValidation(_Fields):
     scoring = "log_loss"
 
 
+def read_grid(Cs: Any) -> int | list[float]:
+    """A path may be empty, but a search needs a value to choose."""
+    if (values := read_Cs(Cs)) == []:
+        raise ValueError("Cs is empty, but at least one value of C is needed")
+    return values
+
+
 def fit_cv(
     X: Any,
     y: Any,
@@ -102,8 +109,7 @@ def fit_cv(
     """
     if "C" in fit_arguments:
         raise TypeError("fit_cv takes its values of C from Cs, so it has no argument C")
-    if (values := read_Cs(Cs)) == []:
-        raise ValueError("Cs is empty, but at least one value of C is needed")
+    values = read_grid(Cs)
     check.check_choice(scoring, "scoring", ("log_loss", "accuracy"))
     check.check_choice(rule, "rule", ("best", "1se"))
     if rule == "1se" and validation is not None:

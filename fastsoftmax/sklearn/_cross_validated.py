@@ -1,6 +1,5 @@
 """`SoftmaxRegressionCV`."""
 
-import numbers
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,8 +16,7 @@ from .._input.labels import class_weights
 from .._input.read_samples import Labelled
 from .._input.samples import Samples, over_blocks
 from .._linear import sums
-from .._training.cross_validation import Search, score
-from .._training.fit import check_C
+from .._training.cross_validation import Search, read_grid, score
 from .._training.folds import Split, from_indices
 from .._training.model import Model
 from . import _scorers
@@ -188,10 +186,8 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     def _grid(self) -> tuple[list[float], list[float]]:
         Cs, penalty, given = self.Cs, vars(self)["penalty"], self._given_l1_ratios()
-        if isinstance(Cs, numbers.Integral):
-            Cs = np.logspace(-4, 4, check.integer(Cs, "Cs", least=1))
-        if not np.iterable(Cs) or not (Cs := [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]):
-            raise ValueError(f"Cs must be a list of values of C, or a count, not {self.Cs!r}")
+        if isinstance(Cs := read_grid(Cs), int):
+            Cs = np.logspace(-4, 4, Cs).tolist()
         if penalty != UNSET:
             check.check_choice(penalty, "penalty", (*L1_RATIOS, "elasticnet"))
         if given is None and penalty != "elasticnet":
