@@ -20,6 +20,7 @@ class Sparse(Design):
     """Always computed in float64."""
 
     is_sparse = True
+    _may_repeat = True
     _centred: "tuple[NDArray, NDArray, Sparse] | None" = None  # for which centre and which rows
 
     def __init__(self, X: Any) -> None:
@@ -102,13 +103,17 @@ class Sparse(Design):
 
     def without_repeats(self) -> Self:
         """Itself, or a copy with repeated entries added up, so that entries can be squared."""
-        if not has_repeats(self.arrays(), self.shape[0], np.zeros(self.shape[1], np.int64)):
+        if self._may_repeat:
+            seen = np.zeros(self.shape[1], np.int64)
+            self._may_repeat = has_repeats(self.arrays(), self.shape[0], seen)
+        if not self._may_repeat:
             return self
         from scipy.sparse import csr_array
 
         arrays = self.data.astype(FLOAT64), self.indices.copy(), self.indptr.copy()
         merged, part = csr_array(arrays, self.shape), copy.copy(self)
         merged.sum_duplicates()
+        part._may_repeat = False
         part.data, (part.indices, part.indptr) = merged.data, csr_structure(merged)
         return part
 

@@ -196,7 +196,7 @@ def job_for(sizes: tuple, dtype: np.dtype, request: Request, given_forms: tuple)
         squares=request.squares,
         screens=request.screens,
         blanks_unused_rows=False,
-        skips=bool(request.skip_below) and is_dense,
+        skips=bool(request.skip_below and (forms.grad_coef or forms.grad_X)) and is_dense,
         in_pairs=request.in_pairs and not request.skip_below and dtype.itemsize == 4,
         gathered_bytes=0,
     )

@@ -37,6 +37,8 @@ def hessian(block: Samples, model: Linear, scale: float, kept: NDArray | None = 
     # For k != l the block is -sum_i w_i p_ik p_il x_i x_i^T. Each row of blocks sums to zero,
     # which gives the diagonal ones without the cancellation in p - p^2.
     n_classes, n_features = block.n_classes, block.shape[1]
+    if n_classes == 1:  # whose probability is always 1
+        return np.zeros((n_features + 1, 1) * 2)
     first, second = np.divmod(np.flatnonzero(np.tri(n_classes, k=-1, dtype=bool)), n_classes)
     if kept is None and _sparse_work(block, n_features) < _whole_work(block):
         kept = np.ones(n_features, bool)
@@ -67,6 +69,7 @@ def _dense_grams(
 def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) -> NDArray:
     X, size, n_pairs = block.X, int(kept.sum()) + 1, math.comb(block.n_classes, 2)
     assert isinstance(X, Sparse)
+    X = X.without_repeats()
     if model.centre is not None:
         X, model = X.about(model.centre), model._replace(centre=None)
     step, longest = class_step(n_pairs), min(int(np.diff(X.indptr).max(initial=0)), size)

@@ -2,11 +2,8 @@
 
 from .._runtime.numba_internals import TARGET
 
-FEATURES, REGISTERS = TARGET.features, TARGET.registers
-_enabled = set(FEATURES.split(","))
-
-REGISTER_BYTES = 64 if "+avx512f" in _enabled else 32 if "+avx" in _enabled else 16
-HAS_BFLOAT16 = {"+avx512f", "+avx512bf16"} <= _enabled
+FEATURES, REGISTER_BYTES, REGISTERS = TARGET.features, TARGET.register_bytes, TARGET.registers
+HAS_BFLOAT16 = {"+avx512f", "+avx512bf16"} <= set(FEATURES.split(","))
 CACHE_LINE = 64
 BYTES_IN_FLIGHT = 4096  # what one core can stream in the time that a load from memory takes
 # A vector is two registers. Each step of a formula then gives the CPU two independent chains, and

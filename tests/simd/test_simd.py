@@ -96,6 +96,9 @@ def test_float16_results_are_rounded_as_numpy_rounds(rng):
 
 
 @pytest.mark.skipif("+fma" not in target.FEATURES.split(","), reason="reads x86 assembly with FMA")
+@pytest.mark.skipif(
+    target.REGISTERS > 16 and "+avx512f" not in target.FEATURES, reason="feigned registers spill"
+)
 def test_the_tiles_do_not_spill_and_exp_is_not_a_call():
     x = np.ones(1, np.float32)
     fs.loss_grad(np.ones((9, 99), np.float32), np.zeros(9, int), np.ones((9, 99), np.float32))

@@ -8,32 +8,31 @@ from fastsoftmax._simd import target
 
 from ..helpers import python, run_code
 
-# Each pairing of a register's bytes and the number of registers, besides AVX-512's 64 and 32.
-# Naming ARM's feature selects its tiles, while the code is still that of this processor.
+# Each pairing of a register's bytes and the number of registers, and the features to compile for.
+# AVX-512's and ARM's shapes are feigned, and LLVM lowers them to this processor's instructions.
+AVX2 = "+sse4.1,+avx,+avx2,+fma,+f16c,+bmi2"
 TARGETS = {
-    "avx2": ((32, 16), "+sse4.1,+avx,+avx2,+fma,+f16c,+bmi2"),
+    "avx512": ((64, 32), target.FEATURES),
+    "avx2": ((32, 16), AVX2 if "+avx2" in target.FEATURES else target.FEATURES),
     "sse2": ((16, 16), ""),
-    "neon": ((16, 32), "+neon"),
+    "neon": ((16, 32), ""),
 }
 # The last two have the same vectors, so they take a precision each.
-SELECTED = {
-    "avx2": "TestTiles or TestVectors",
-    "sse2": "TestTiles or float64",
-    "neon": "TestTiles or float32",
-}
+SELECTED = {"sse2": "TestTiles or float64", "neon": "TestTiles or float32"}
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="imitated on x86-64")
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_kernels_for_another_processor(name):
     registers, features = TARGETS[name]
-    if registers[0] >= target.REGISTER_BYTES and registers[0] > 16:
-        pytest.skip("this processor cannot run that code, or runs it in every other test")
+    if (registers, features) == ((target.REGISTER_BYTES, target.REGISTERS), target.FEATURES):
+        pytest.skip("every other test runs that code")
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    environment["FASTSOFTMAX_TEST_REGISTERS"] = "{} {}".format(*registers)
     code = "from fastsoftmax._simd import target; print((target.REGISTER_BYTES, target.REGISTERS))"
     assert run_code(code, **environment).strip() == str(registers)
     files = "tests/simd/test_simd.py", "tests/simd/test_kernels.py"
-    selected = "-k", f"test_simd or {SELECTED[name]}"
+    selected = "-k", f"test_simd or {SELECTED.get(name, 'Test')}"
     python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, *selected, **environment)
 
 
