@@ -28,6 +28,7 @@ from .._kernels.reductions.streaming import (
     X,
 )
 from .._runtime.binding import compiled_for
+from .._runtime.lazy import cached_property
 from .._runtime.threads import WORK_PER_THREAD, count_shares
 from .._simd.convert import kind_of
 from .._simd.target import VECTOR_BYTES
@@ -125,7 +126,7 @@ class Direct:
         self.sizes = np.array([layout.n_rows, layout.n_entries, *steps], np.intp)
         self.work, self.most_shares = layout.n_rows * layout.n_entries, most_shares
 
-    @functools.cached_property
+    @cached_property
     def stream(self) -> "Stream":
         return Stream(self.operation, self.layout)
 

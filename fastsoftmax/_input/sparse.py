@@ -51,7 +51,10 @@ class Sparse(Design):
         dense.array = np.zeros(self.shape, self.dtype)
         for rows in check.row_chunks(*self.shape):
             bounds = self.indptr[rows.start : rows.stop + 1]
-            entries, starts = slice(bounds[0], bounds[-1]), np.arange(len(bounds) - 1)
+            entries, starts = (
+                slice(bounds[0], bounds[-1]),
+                np.arange(len(bounds) - 1, dtype=np.intp),
+            )
             places = np.repeat(starts * self.shape[1], np.diff(bounds)) + self.indices[entries]
             dense.array[rows].ravel()[places] = self.data[entries]
         return dense
@@ -64,7 +67,10 @@ class Sparse(Design):
         """The same rows with a column for each entry, and which column each of those was."""
         part, entries = copy.copy(self), slice(self.indptr[0], self.indptr[-1])
         part.shape, part.data = (self.shape[0], self.n_entries), self.data[entries]
-        part.indices, part.indptr = np.arange(self.n_entries), self.indptr - self.indptr[0]
+        part.indices, part.indptr = (
+            np.arange(self.n_entries, dtype=np.intp),
+            self.indptr - self.indptr[0],
+        )
         return part, self.indices[entries]
 
     def arrays(self) -> csr.Csr:
@@ -80,7 +86,10 @@ class Sparse(Design):
             ends, columns = np.repeat(rest.indptr[1:], len(filled)), np.flatnonzero(centre == 0)
             rest.data = np.insert(rest.data.astype(FLOAT64), ends, values.ravel())
             rest.indices = np.insert(columns[rest.indices], ends, np.tile(filled, n_rows))
-            rest.indptr, rest.shape = rest.indptr + len(filled) * np.arange(n_rows + 1), self.shape
+            rest.indptr, rest.shape = (
+                rest.indptr + len(filled) * np.arange(n_rows + 1, dtype=np.intp),
+                self.shape,
+            )
             self._centred = known = centre, self.indptr, rest
         return known[2].with_offset(self.offset)
 

@@ -37,7 +37,7 @@ class CachedHessian:
             self.data = np.insert(X.data[entries].astype(np.float32), ends, 1)
         self.places = np.insert(X.indices[entries].astype(np.intp), ends, n_features) * step
         self.places = np.append(self.places, np.zeros(SPARSE_PREFETCH, np.intp))
-        self.indptr = np.append(0, ends) + np.arange(n_samples + 1)
+        self.indptr = np.append(0, ends) + np.arange(n_samples + 1, dtype=np.intp)
         self.masses = (block.masses(slice(None)) * (scale * n_samples)).astype(np.float32)
 
         work = len(self.data) * step / 8

@@ -62,7 +62,9 @@ def _dense_grams(
         weights = p[first]
         weights *= scale * masses
         weights *= p[second]
-        add_weighted_grams(Draw(X, np.arange(p.shape[1])[None], weights), centres, grams)
+        add_weighted_grams(
+            Draw(X, np.arange(p.shape[1], dtype=np.intp)[None], weights), centres, grams
+        )
     return grams
 
 
@@ -80,9 +82,9 @@ def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) ->
     grams = np.zeros((n_shares, size, size, step))
     apart = block_sizes.SHARES_APART // 8
     values = aligned_zeros((n_shares, longest + apart), np.float64)
-    places = np.tile(step * np.arange(values.shape[1]), (n_shares + 1, 1))
+    places = np.tile(step * np.arange(values.shape[1], dtype=np.intp), (n_shares + 1, 1))
     scratch = values, places, aligned_zeros((n_shares, (longest + 16) * step + apart), np.float64)
-    columns = np.cumsum(kept) * kept - 1
+    columns = np.cumsum(kept, dtype=np.intp) * kept - 1
     for rows, p in predicted(replace(block, X=X), Task.PROBABILITIES, model, block.n_classes):
         p *= np.sqrt(scale * block.masses(rows))
         add_pair_grams(n_shares, X.slice(rows).arrays(), columns, p, *scratch, grams)
@@ -130,7 +132,7 @@ def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArra
     whole_work, partial_work = _whole_work(samples), _partial_work(samples, len(free))
     if _sparse_work(samples, int(kept.sum()) - 1) < min(whole_work, partial_work):
         whole = hessian(samples, model, scale, kept[:-1])
-        free = (np.cumsum(kept) - 1)[features] * samples.n_classes + classes
+        free = (np.cumsum(kept, dtype=np.intp) - 1)[features] * samples.n_classes + classes
     elif partial_work < whole_work:
         return _partial_hessian(samples, model, scale, free)
     else:
@@ -148,7 +150,7 @@ def _partial_hessian(block: Samples, model: Linear, scale: float, free: NDArray)
     # Sparse rows are made dense, so only in the columns that are needed.
     kept = np.full(block.shape[1] + 1, not block.is_sparse)
     kept[features] = kept[-1] = True
-    columns, kept = (np.cumsum(kept) - 1)[features], kept[:-1]
+    columns, kept = (np.cumsum(kept, dtype=np.intp) - 1)[features], kept[:-1]
     centre = np.zeros(kept.sum()) if model.centre is None else model.centre[kept]
 
     work = len(block.y) * size**2 / 2 / block_sizes.MULTIPLY_ADDS_PER_EXP
@@ -176,7 +178,7 @@ def confusion(block: Samples, model: Linear) -> NDArray:
     size = block.n_classes
     gram = aligned_zeros((1, size + 1, size + 1), np.float64)
     for rows, p in predicted(block, Task.PROBABILITIES, model, size):
-        every_row = np.arange(p.shape[1])[None]
+        every_row = np.arange(p.shape[1], dtype=np.intp)[None]
         draw = Draw(np.ascontiguousarray(p.T), every_row, block.masses(rows)[None])
         add_weighted_grams(draw, np.zeros((1, size)), gram)
     upper = np.triu(gram[0, :size, :size], 1)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +16,7 @@ from .._runtime.jit import routine_address
 from .._runtime.threads import count_shares
 from .job import Job
 
+_ADDRESS = object if numba.config.DISABLE_JIT else np.intp  # without it, steps are functions
 FORMULAS = {
     Task.LOSS: formulas.cross_entropy,
     **dict.fromkeys([Task.CURVATURE, Task.HESSIAN_PRODUCT, Task.DUAL_STEP], formulas.curvature),
@@ -95,7 +97,7 @@ def _launches(job: Job, phases: list[Phase]) -> list[Launch]:
     for by_rows, chosen, n_shares in phases:
         if addresses := [_address(step, job.dtype) for step in chosen if step]:
             row = [int(by_rows), *addresses, *[0] * (MOST_STEPS - len(addresses))]
-            launches.append(Launch(np.array([row]), n_shares))
+            launches.append(Launch(np.array([row], _ADDRESS), n_shares))
     return launches
 
 

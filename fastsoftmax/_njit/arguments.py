@@ -23,15 +23,6 @@ _NAMES = {
 }
 
 
-_holds_gil = types.ExternalFunction("PyGILState_Check", types.intc())
-
-
-@inline
-def may_raise() -> bool:
-    """An exception in `prange` skips the thread's other rows. Only the GIL's absence shows that."""
-    return _holds_gil() != 0
-
-
 def ndim_of(kind: Any) -> int:
     return int(getattr(kind, "ndim", 0))
 

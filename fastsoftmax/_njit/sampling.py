@@ -21,12 +21,12 @@ from .arguments import (
     check_array,
     check_number,
     check_optional,
-    may_raise,
     numpy_dtype,
     shape_of,
     stretched,
 )
 from .calls import Unsupported, compiles, constant, is_none
+from .errors import error_check
 
 _kernel = sampling.sample.serial
 
@@ -54,6 +54,7 @@ def _drawer(dtype: np.dtype) -> Any:
 @cache
 def _sampler(dtype: np.dtype, is_matrix: bool, has_size: bool, may_widen: bool) -> Any:
     draw, draw_in_float64 = _drawer(dtype), _drawer(FLOAT64)
+    may_raise = error_check()
 
     def sample(
         logits: Any,

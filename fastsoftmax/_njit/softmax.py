@@ -30,13 +30,13 @@ from .arguments import (
     check_optional,
     check_out,
     joint,
-    may_raise,
     ndim_of,
     numpy_dtype,
     shape_of,
     stretched,
 )
 from .calls import Unsupported, compiles, constant, is_none
+from .errors import error_check
 
 
 @cache
@@ -64,6 +64,7 @@ def _reducer(
     is_plain, may_widen = not (has_offset or has_totals), is_heated and dtype == FLOAT32
     one_row = is_plain and is_native and not is_matrix
     plain_rows = bool(is_plain and is_matrix and together and not is_masked)
+    may_raise = error_check()
     misfit = f"{'b' if weighted else 'grad'} does not broadcast to the shape of the input"
 
     @step

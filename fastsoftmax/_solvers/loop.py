@@ -12,13 +12,13 @@ first by estimated cost, and leaves one whose measured progress is poor for its 
 The loop also owns the working set of features, the move to float64, and the proof.
 """
 
-import functools
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._runtime import routes
+from .._runtime.lazy import cached_property
 from . import costs, lbfgs, newton
 from .certificate import corrects_intercepts, expected_residual_bound, least_slope, prove
 from .curvature import Curvature
@@ -234,11 +234,11 @@ class Descent:
 
     # The step, and what it shows.
 
-    @functools.cached_property
+    @cached_property
     def curvature(self) -> Curvature:
         return Curvature(self.problem, self.point)
 
-    @functools.cached_property
+    @cached_property
     def rough_stepper(self) -> newton.ByCoordinates | newton.Cached:
         if self.rough is Method.NEWTON_CD:
             return newton.ByCoordinates(self.problem)

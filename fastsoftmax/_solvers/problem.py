@@ -7,7 +7,6 @@ import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +21,7 @@ from .._linear import sums as over
 from .._linear.columns import Columns
 from .._linear.draws import Draw
 from .._linear.engine import Linear, Operands, Request
+from .._runtime.lazy import cached_property
 from .algebra import row_lengths
 
 # Where no penalty says how far the optimum can be, it is taken to be within this many log-odds for

@@ -36,7 +36,7 @@ class Rotation:
         X, masses = sample.X.take(slice(None)), problem.scale * sample.masses(slice(None))
 
         stride, size = -(-len(X) // (ROWS_PER_FEATURE * n_features)), n_features + 1
-        rows, typical = np.arange(0, len(X), stride)[None], problem.columns.typical
+        rows, typical = np.arange(0, len(X), stride, dtype=np.intp)[None], problem.columns.typical
         gram = aligned_zeros((1, size, size), self.dtype)
         draws.add_weighted_grams(draws.Draw(X, rows, masses[rows]), typical[None], gram)
         moments = gram[0, :, :size].astype(float) / gram[0, -1, n_features]

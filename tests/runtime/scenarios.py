@@ -56,6 +56,32 @@ def fork():
     assert answer() == expected
 
 
+def fork_during_a_fit():
+    """The other thread is held inside each of the solver's lazy attributes in turn."""
+    from fastsoftmax._solvers import problem
+
+    expected, inside, forked = answer(), threading.Semaphore(0), threading.Semaphore(0)
+    lazy = {name for name, member in vars(problem.Problem).items() if hasattr(member, "compute")}
+    statuses = []
+
+    def pause(frame, event, _):
+        if event == "call" and frame.f_code.co_name in lazy:
+            lazy.remove(frame.f_code.co_name)
+            inside.release()
+            forked.acquire()
+
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=[pause]) as pool:
+        fitting = pool.submit(answer)
+        while not fitting.done():
+            if inside.acquire(timeout=0.01):
+                if not (child := os.fork()):
+                    signal.alarm(60)
+                    os._exit(answer() != expected)
+                statuses.append(os.waitpid(child, 0)[1])
+                forked.release()
+    assert set(statuses) == {0}
+
+
 def import_after_fork():
     numba.njit(parallel=True)(lambda x: x.sum())(X)
     assert "fastsoftmax" not in sys.modules

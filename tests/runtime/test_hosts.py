@@ -152,3 +152,110 @@ def test_windows_has_a_finite_limit_on_memory():
         assert 0 < memory_limit() <= psutil.virtual_memory().total
     """
     run_code(code)
+
+
+def test_numpys_default_integer_may_be_32_bits_as_on_windows():
+    """No kernel may meet one: it would be compiled anew, or would cut an address short."""
+    run_code(
+        """
+        import sys, types, numpy as np, fastsoftmax as fs
+        from fastsoftmax import _precompile
+        from fastsoftmax._linear import engine, plan
+        from fastsoftmax._runtime.cache import UNITS
+
+        def narrowing(function):
+            def call(*args, **options):
+                result = function(*args, **options)
+                given = [*args, *options.values()]
+                is_spelled = any(
+                    a is np.intp or a is np.int64 or getattr(a, "dtype", None) == np.int64
+                    for a in given
+                )
+                return result if is_spelled or result.dtype != np.int64 else result.astype("i4")
+            return call
+
+        def signatures():
+            for calls in _precompile._array_functions, _precompile._losses, _precompile._fits:
+                calls(np.float64)
+            return {name: len(unit.signatures) for name, unit in UNITS.items()}
+
+        before, windows = signatures(), types.ModuleType("numpy")
+        vars(windows).update(vars(np))
+        for name in "array", "arange", "cumsum", "full":
+            setattr(windows, name, narrowing(getattr(np, name)))
+        for name, module in list(sys.modules.items()):
+            if name.startswith("fastsoftmax.") and vars(module).get("np") is np:
+                module.np = windows
+        plan._cached.cache_clear()
+        assert signatures() == before
+        """
+    )
+
+
+def test_a_handler_of_ctrl_c_that_c_installed_stays():
+    """Polars installs one to stop its queries. This one is the standard library's."""
+    code = """
+        import faulthandler, os, signal, sys, numpy as np, pytest
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        faulthandler.register(signal.SIGINT, sys.stdout, chain=True)
+        import fastsoftmax as fs
+        fs.softmax(np.zeros((400, 400)), 1)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    """
+    assert "most recent call first" in run_code(code)
+
+
+def test_a_thread_that_passes_for_the_main_one_can_make_the_first_call():
+    """On Python 3.11, the main thread is whichever first imported `threading`."""
+    code = """
+        import _thread, sys
+        def first_call():
+            try:
+                sys.modules.pop("threading", None)
+                import fastsoftmax as fs
+                print(fs.softmax([0.0, 0.0]))
+            finally:
+                done.release()
+        done = _thread.allocate_lock()
+        done.acquire()
+        _thread.start_new_thread(first_call, ())
+        done.acquire()
+    """
+    assert run_code(code) == "[0.5 0.5]\n"
+
+
+def test_an_error_reaches_every_serial_caller_whether_or_not_it_has_the_gil():
+    run_code(
+        """
+        import numba, numpy as np, pytest, fastsoftmax as fs
+        from concurrent.futures import ThreadPoolExecutor
+
+        draw = numba.njit(lambda x, rng: fs.sample(x, rng=rng), nogil=True)
+        arguments = np.array([0, np.nan]), np.random.default_rng(0)
+        for call in lambda: draw(*arguments), ThreadPoolExecutor().submit(draw, *arguments).result:
+            with pytest.raises(ValueError, match="no probabilities"):
+                call()
+
+        @numba.guvectorize(["(f8[:], f8, f8[:])"], "(n),()->(n)")
+        def heated(x, temperature, out):
+            fs.softmax(x, temperature=temperature, out=out)
+
+        for n_rows in 2, 5000:  # NumPy releases the GIL for the second
+            with pytest.raises(ValueError, match="temperature must be positive"):
+                heated(np.ones((n_rows, 3)), np.arange(n_rows))
+        """
+    )
+
+
+def test_a_threaded_call_sets_only_the_variables_that_the_docs_name(monkeypatch):
+    names = ["KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"]
+    for name in *names, "NUMBA_NUM_THREADS":
+        monkeypatch.delenv(name, raising=False)
+    code = f"""
+        import os, numpy as np, fastsoftmax as fs
+        before = set(os.environ.items())
+        fs.softmax(np.zeros((400, 400)), 1)
+        assert {{name for name, _ in set(os.environ.items()) ^ before}} <= set({names})
+    """
+    run_code(code)

@@ -16,6 +16,7 @@ EVERY_LAYER = "workqueue", "omp", "tbb"
 SCENARIOS = {
     "python_threads": EVERY_LAYER,
     "fork": EVERY_LAYER,
+    "fork_during_a_fit": ["omp"],
     "import_after_fork": ["omp"],
     "spawn_and_joblib": ["omp"],
     "inside_prange": ["workqueue"],
