@@ -20,13 +20,18 @@ IGNORED = -100
 class FusedTrainer(transformers.Trainer):
     """A `Trainer` whose training steps never hold all the logits."""
 
+    loss_is_checked = False
+
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
         if return_outputs or self.compute_loss_func:  # which need the logits
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        inputs = dict(inputs)
+        batch, inputs = inputs, dict(inputs)
         labels, target = inputs.pop("labels"), inputs.pop("shift_labels", None)
         if target is None:  # each position predicts the next token
             target = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+        if not self.loss_is_checked and (target != IGNORED).any():
+            check_loss(model, batch, target)
+            self.loss_is_checked = True
 
         hidden, head, softcap = output_layer(model, self.model, inputs)
         loss = linear_cross_entropy(
@@ -44,6 +49,19 @@ class FusedTrainer(transformers.Trainer):
         # That counts the tokens of all the accumulated batches, and perhaps of all the processes.
         n_processes = self.args.world_size if self.args.average_tokens_across_devices else 1
         return loss * n_processes / num_items_in_batch
+
+
+def check_loss(model, batch, target):
+    """Some models do not shift their labels, or add a term. Only this one batch has all logits."""
+    with torch.no_grad(), torch.random.fork_rng():
+        outputs = model(**batch, use_cache=False)
+    logits = outputs.logits.flatten(0, 1).to(outputs.loss.dtype)
+    ours = torch.nn.functional.cross_entropy(logits, target.flatten(), ignore_index=IGNORED)
+    if not torch.isclose(ours, outputs.loss, rtol=1e-5):
+        raise ValueError(
+            f"the model's own loss is {outputs.loss:.6f}, but that of the next tokens is "
+            f"{ours:.6f}: use the stock Trainer, or pass the model's targets as shift_labels"
+        )
 
 
 def output_layer(wrapped, model, inputs):

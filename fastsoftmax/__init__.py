@@ -17,7 +17,7 @@ from ._functions.softmax import (
     softmax_backward,
     softmax_jacobian,
 )
-from ._inference.null_model import LikelihoodRatioTest
+from ._inference.chi_squared import LikelihoodRatioTest, WaldTest
 from ._inference.summarize import summarize
 from ._inference.summary import Summary
 from ._input.checks import DataWarning
@@ -29,7 +29,7 @@ from ._training.cross_validation import CrossValidation, fit_cv
 from ._training.fit import ConvergenceWarning, fit, fit_path
 from ._training.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
@@ -42,6 +42,7 @@ __all__ = [
     "Scores",
     "Summary",
     "TopK",
+    "WaldTest",
     "cross_entropy",
     "cross_entropy_grad",
     "fit",

@@ -75,3 +75,13 @@ def test_a_scorer_that_does_not_say_gets_the_fits_weights_with_or_without_routin
         assert_allclose(
             pipeline.fit(X, Y, sample_weight=WEIGHTS, groups=GROUPS)[0].scores_, expected
         )
+
+
+@pytest.mark.parametrize(
+    "scoring", ["roc_auc_ovo", "f1_macro", "neg_brier_score", get_scorer("neg_log_loss")], ids=str
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fold_may_lack_a_class(scoring):
+    y = np.where(np.arange(200) < 2, 3, CLASSES)
+    ours, theirs = SoftmaxRegressionCV(**GRID, scoring=scoring, cv=3), peer(scoring=scoring, cv=3)
+    assert_allclose(ours.fit(X, y).scores_, theirs.fit(X, y).scores_, 1e-4)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
 from .._input.dtypes import FLOAT32, FLOAT64, narrowed, result_dtype, working_dtype
+from .._input.frames import column_labels, is_frame
 from .._input.loss import (
     REDUCTIONS,
     check_outcomes,
@@ -16,7 +17,8 @@ from .._input.loss import (
     mean_scale,
     suits_float32,
 )
-from .._input.matching import warn_of_column_order, warn_of_order
+from .._input.matching import by_class, by_name, check_indexes, has_index, paired
+from .._input.memory import MOST_CLASSES, check_result
 from .._input.out import deliver, destination
 from .._input.reading import as_numbers
 from .._kernels.formulas.options import Options
@@ -75,7 +77,7 @@ def cross_entropy(
     array([0.693, 5.007])
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
-    arrays = _as_arrays(logits, y, sample_weight, class_weight)
+    arrays = _as_arrays(logits, y, sample_weight, class_weight, axis)
     return evaluate(*arrays, None, options, reduction, axis, result_dtype(arrays[0].dtype))
 
 
@@ -106,22 +108,21 @@ def cross_entropy_grad(
     array([[ 0.5, -0.5]])
     """
     options = loss_options(label_smoothing, softcap, z_loss, ignore_index)
-    arrays = _as_arrays(logits, y, sample_weight, class_weight)
+    arrays = _as_arrays(logits, y, sample_weight, class_weight, axis)
     dtype = result_dtype(arrays[0].dtype)
     if dtype.itemsize == 2 and getattr(out, "dtype", dtype) == FLOAT32:
         dtype = FLOAT32
-    if 0 in arrays[0].shape:  # which is the fault to name, whatever `out` is
+    if not 0 < arrays[0].size <= MOST_CLASSES:  # the fault to name, whatever `out` is
         class_axis(arrays[0].shape, axis)
     grad = destination(out, arrays[0].shape, dtype, arrays[:1], arrays[1:])
     return evaluate(*arrays, grad, options, reduction, axis, dtype), deliver(grad, out)
 
 
 def _as_arrays(
-    logits: Any, y: Any, sample_weight: Any, class_weight: Any
+    logits: Any, y: Any, sample_weight: Any, class_weight: Any, axis: Any
 ) -> tuple[NDArray, NDArray, NDArray | None, NDArray | None]:
-    if type(logits) is not np.ndarray or type(y) is not np.ndarray:
-        warn_of_order(logits=logits, y=y, sample_weight=sample_weight)
-        warn_of_column_order(logits=logits, y=y)
+    if not (type(logits) is type(y) is np.ndarray and class_weight is None):
+        y, sample_weight, class_weight = _paired(logits, y, sample_weight, class_weight, axis)
         logits, y = as_numbers(logits, 0, "logits"), as_numbers(y, 0, "y")
     return (
         check.real_array(logits, "logits"),
@@ -129,6 +130,22 @@ def _as_arrays(
         None if sample_weight is None else check.real_array(sample_weight, "sample_weight"),
         None if class_weight is None else check.real_array(class_weight, "class_weight"),
     )
+
+
+def _paired(logits: Any, y: Any, sample_weight: Any, class_weight: Any, axis: Any) -> tuple:
+    """`y` and the two weights, in the order of the logits."""
+    names = None
+    if has_index(logits) and (logits.ndim == 1 or axis in (0, -2)):  # its rows are the classes
+        names = list(logits.index)
+        y, sample_weight = paired(logits, "logits", y=y, sample_weight=sample_weight)
+    else:
+        check_indexes(logits=logits, y=y, sample_weight=sample_weight)
+        if is_frame(logits):
+            names = column_labels(logits)
+            y = by_name(y, "y", "the columns of logits", names) if is_frame(y) else y
+    if has_index(class_weight):
+        class_weight = by_class(class_weight, "class_weight", np.arange(len(class_weight)), names)
+    return y, sample_weight, class_weight
 
 
 def evaluate(
@@ -145,7 +162,10 @@ def evaluate(
     check.check_choice(reduction, "reduction", REDUCTIONS)
     axis, operands = check.integer(axis, "axis"), (logits, y, sample_weight, class_weight, grad)
     plan, arrays = plan_losses(working_dtype(dtype), axis, options, *operands)
-    losses = np.empty(plan.row_shape, plan.dtype) if reduction == "none" else None
+    losses = None
+    if reduction == "none":
+        check_result(plan.row_shape, plan.dtype.itemsize)
+        losses = np.empty(plan.row_shape, plan.dtype)
     dtype = plan.dtype if reduction == "sum" else dtype
     if 0 < plan.work < SMALL_WORK:
         arguments = plan.small_arguments(arrays, options, reduction == "mean", losses)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input import checks as check
+from .._input.dask_blocks import arrays_in_one_graph, check_same_shuffle, disk_shuffles
 from .._input.dtypes import working_dtype
 from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.merging import merge_parts
@@ -39,16 +40,15 @@ def lazily(
 ) -> Any:
     """What `apply` does, for softmax, log_softmax and logsumexp."""
     reduces, is_number = operation is Operation.LOGSUMEXP, type(b) in PYTHON_NUMBERS
-    x = da.atleast_1d(_lazy_array(x, "a")) if reduces else _lazy_array(x, "x")
-    weights = None if b is None else _lazy_array(b, "b")
-    mask = None if where is None else _lazy_array(where, "where")
+    if offset is not None and not check.is_dask(offset):
+        offset = read_offset(offset, _lazy_array(x, "x").dtype)
+    given = {"a" if reduces else "x": x, "b": b, "where": where, "offset": offset}
+    x, weights, mask, offset = _lazy_arrays(given)
+    x = da.atleast_1d(x) if reduces else x
     if mask is not None:
         check.mask_array(np.zeros((), mask.dtype), ())
     dtype = x.dtype
     if offset is not None:
-        offset = _lazy_array(
-            offset if check.is_dask(offset) else read_offset(offset, dtype), "offset"
-        )
         check_offset(offset.dtype)
         x, weights, offset = _chunked_alike(x, weights, offset, "offset")
         dtype = joint_dtype(dtype, offset.dtype, False)
@@ -84,6 +84,17 @@ def lazily(
     pairs = _map_blocks(logarithms, dtype, ((2,), *statistics.chunks[1:]), statistics)
     rows = [0 if i in axes and not keepdims else slice(None) for i in range(x.ndim)]
     return (pairs[(0, *rows)], pairs[(1, *rows)]) if return_sign else pairs[(0, *rows)]
+
+
+def _lazy_arrays(given: dict[str, Any]) -> list[Any]:
+    """The input and its operands, in one graph, so that the columns of a frame stay together."""
+    joined = given | arrays_in_one_graph(given)
+    arrays = {name: _lazy_array(value, name) for name, value in joined.items() if value is not None}
+    x = next(iter(arrays.values()))
+    by_row = {name: a for name, a in arrays.items() if a.ndim == x.ndim and a.shape[:1] != (1,)}
+    if len(by_row) > 1:
+        check_same_shuffle({name: disk_shuffles([array]) for name, array in by_row.items()})
+    return [arrays.get(name) for name in given]
 
 
 def _lazy_array(value: Any, name: str) -> da.Array:

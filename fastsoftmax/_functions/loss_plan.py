@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._input import checks as check
 from .._input.dtypes import LEAST_SAFE, MOST_SAFE
-from .._input.loss import are_targets, class_axis, ignored_label
+from .._input.loss import are_targets, class_axis, ignored_label, refuse_binary_labels
 from .._kernels.formulas.options import Options, needs_blending
 from .._kernels.reductions import loss_panels as losses
 from .._runtime.threads import count_shares
@@ -42,6 +42,8 @@ class LossPlan:
         self.dtype, self.work, self.n_classes = dtype, math.prod(shape), shape[axis]
         self.row_shape = shape[:axis] + shape[axis + 1 :]
         self.soft = are_targets(y.shape, shape, axis, ignore_index)
+        if self.soft and (len(shape) == 1 or self.n_classes == 1):
+            refuse_binary_labels(y.dtype)
         kept = [other for other in range(len(shape)) if other != axis]
         by_row = _spread(sample_weight, "sample_weight", shape, kept)
         by_class = _spread(class_weight, "class_weight", shape, [axis])

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from .._input import checks as check
 from .._input import dtypes
 from .._input.dtypes import LEAST_SAFE, MOST_SAFE, result_dtype
-from .._input.matching import warn_of_column_order, warn_of_order
+from .._input.matching import paired
+from .._input.memory import check_result
 from .._input.out import check_out, check_writable, overlaps
 from .._input.reading import as_numbers
 from .._kernels.formulas.softmax import BACKWARD, Operation
@@ -72,16 +73,21 @@ def apply(
         temperature = max(check.check_temperature(temperature), LEAST_TEMPERATURE)
         safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE
     if type(x) is not ndarray or type(dtype := x.dtype) is ObjectDType:
+        name, second_name = NAMES[operation]
+        if not second is where is offset is None:
+            second, where, offset = paired(
+                x, name, **{second_name: second}, where=where, offset=offset
+            )
         if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
 
             if out is not None or logsumexp_out is not None:
-                name = "logsumexp_out" if out is None else "out"
-                raise TypeError(f"{name} cannot be used with a Dask array, whose result is lazy")
+                which = "logsumexp_out" if out is None else "out"
+                raise TypeError(f"{which} cannot be used with a Dask array, whose result is lazy")
             return lazily(
                 operation, x, axis, temperature, where, offset, second, keepdims, return_sign
             )
-        x = _read_input(operation, x, second, where, offset)
+        x = as_numbers(x, 0, name)
         dtype = x.dtype
     if type(axis) is not int and axis is not None:
         axis = _integers(axis, x.ndim)
@@ -156,15 +162,6 @@ def apply(
     if out is None and not shape:
         result = result[()]
     return (result, per_row[()]) if return_sign else result
-
-
-def _read_input(operation: Operation, x: Any, second: Any, where: Any, offset: Any) -> NDArray:
-    name, second_name = NAMES[operation]
-    if not second is where is offset is None:
-        paired = {name: x, second_name: second, "where": where, "offset": offset}
-        warn_of_order(**paired)
-        warn_of_column_order(**paired)
-    return as_numbers(x, 0, name)
 
 
 def read_offset(offset: Any, of_input: np.dtype) -> NDArray:
@@ -242,6 +239,8 @@ def plan_for(
         fresh = dense_form(dtype, shape, x)
     if out:
         check_out(out, fresh.shape, dtype)
+    else:
+        check_result(fresh.shape, dtype.itemsize)
     if per_row:
         rows = tuple([n for i, n in enumerate(shape) if i not in axes])
         is_float = dtypes.is_float(per_row.dtype) and per_row.dtype.itemsize <= 8

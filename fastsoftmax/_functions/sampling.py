@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
 from .._input.dtypes import FLOAT64, result_dtype, working_scalar
+from .._input.matching import paired
+from .._input.memory import check_memory, check_result
 from .._kernels.memory.blocks import matrix
 from .._kernels.reductions import sampling
 from .._runtime.threads import count_shares
@@ -64,6 +66,7 @@ def top_k(
     rows, k = _Rows(logits, temperature, where), check.integer(k, "k", least=1)
     if k > rows.n_entries:
         raise ValueError(f"k is {k}, but there are only {rows.n_entries} classes to choose from")
+    check_result((*rows.shape, k), _INDEX_BYTES + rows.inverse_temperature.itemsize)
     log_p = np.empty((rows.count, k), rows.inverse_temperature.dtype)
     indices = np.empty((rows.count, k), np.intp)
     rows.run(sampling.top_k, lambda line: 2 * line, 1, log_p, indices)
@@ -129,6 +132,7 @@ def sample(
         0.0 if min_p is None else check.fraction(min_p, "min_p"),
     )
     n_draws = 1 if size is None else check.integer(size, "size", 0)
+    check_result((n_draws, *rows.shape), _INDEX_BYTES)
     seeds = np.random.default_rng(rng).random(rows.count).view(np.uint64)
     draws = np.empty((max(n_draws, 1), rows.count), np.intp)
     rows.run(sampling.sample, sampling.sample_places, len(draws), filters, seeds, draws)
@@ -144,7 +148,10 @@ class _Rows:
     """The validated arguments that both functions take."""
 
     def __init__(self, logits: Any, temperature: Any, where: Any) -> None:
-        x, temperature = check.real_array(logits, "logits"), check.check_temperature(temperature)
+        if type(logits) is not np.ndarray:
+            logits, (where,) = check.detached(logits), paired(logits, "logits", where=where)
+        x = check.real_array(logits, "logits")
+        temperature = check.check_temperature(check.detached(temperature))
         if not x.ndim or not x.shape[-1]:
             raise ValueError(
                 f"logits must have at least one class on its last axis, but has shape {x.shape}"
@@ -180,9 +187,9 @@ class _Rows:
         block_rows, line, n_values = sampling.lay_out(*operands, in_hand, self.n_entries, like)
         # One allocation, which malloc keeps for the next call. Two would be handed back each time.
         n_places = count_places(line)
-        scratch = np.empty(
-            n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES), np.intp
-        )
+        size = n_shares * (n_places + n_values * like.itemsize // _INDEX_BYTES)
+        check_memory(size * _INDEX_BYTES, f"choosing among {self.n_entries:,} entries")
+        scratch = np.empty(size, np.intp)
         places = np.ndarray((n_shares, n_places), np.intp, scratch)
         memory = np.ndarray((n_shares, n_values), like.dtype, scratch, places.nbytes)
         logits = sampling.Logits(*operands, n_rows, self.n_entries, block_rows)

@@ -22,6 +22,7 @@ from .._training.observations import add_each, chunks, log_likelihood, weighted_
 
 _DEPENDENT = 1e-13  # a singular value of unit columns that their rounding errors could explain
 _FLAT = 1e-12  # likewise an eigenvalue of the information, scaled to a unit diagonal
+_SMALL = 0.01  # of the scores' mean variance: a loose fit is not blamed for more than this
 _INVOLVED = 1e-4  # a part in a dependency that surely gets a column named
 _CLUSTER_SCORES = 1 << 24  # numbers held at once; more clusters take more passes
 
@@ -48,7 +49,9 @@ class Basis(NamedTuple):
         """Columns of parameters for whitened features, as those for the features as given."""
         size, back = self.whitener.shape[1], self.whitener.copy()
         back[-1] -= self.centre @ back[:-1]
-        return (back[:size] @ vectors.reshape(-1, size, vectors.shape[1])).reshape(vectors.shape)
+        return (
+            back[:size] @ vectors.reshape(len(vectors) // size, size, vectors.shape[1])
+        ).reshape(vectors.shape)
 
 
 def _merge_triangles(*parts: NDArray) -> NDArray:
@@ -62,8 +65,7 @@ def _triangle(block: Samples, model: Linear, centre: NDArray) -> NDArray:
     triangle = np.zeros((size, size))
     # At least `size` rows at a time, or refactorising the triangle would be most of the work.
     for chunk in chunks(block, model, min(size + block.n_classes, check.CHUNK_ELEMENTS // size)):
-        curvature = np.abs(np.einsum("ik,ik->i", np.exp(chunk.log_p), np.expm1(chunk.log_p)))
-        rows = np.sqrt(chunk.masses * curvature)[:, None] * _with_ones(chunk.X, centre)
+        rows = np.sqrt(chunk.curvatures())[:, None] * _with_ones(chunk.X, centre)
         triangle = _merge_triangles(triangle, rows)
     return triangle
 
@@ -140,6 +142,21 @@ def inverse_root(information: NDArray) -> tuple[NDArray, bool]:
     return vectors * lengths / scales, bool(values[0] <= _FLAT)
 
 
+def sandwich(
+    plain: NDArray, products: NDArray, gradient: NDArray, rank: float
+) -> tuple[NDArray, NDArray]:
+    """The root of the sandwich, and the part of the `plain` root that no score ever varies along.
+
+    A dummy that lies in one cluster is such a part: its score there is its gradient, which is zero
+    but for the fit's tolerance. None is given where the `rank` of the `products` explains it.
+    """
+    vectors, lengths, _ = np.linalg.svd(plain.T @ root(products))
+    variances, unfitted = lengths**2, 4 * np.square(gradient @ plain).sum()
+    is_null = variances <= max(_FLAT * variances[0], min(unfitted, _SMALL * variances.mean()))
+    is_unseen = is_null & (np.count_nonzero(~is_null) < rank)
+    return plain @ (vectors * lengths), plain @ vectors[:, is_unseen]
+
+
 class Weights(NamedTuple):
     """Of the rows that have any."""
 
@@ -159,22 +176,32 @@ def describe_weights(block: Samples) -> Weights:
     found = Weights(0, np.inf, 0.0, True)
     for span in check.row_chunks(len(block.y), block.n_classes):
         _, targets = weighted_targets(block, span)
-        masses, are_whole = targets.sum(axis=1), np.allclose(targets, targets.round(), 0, 1e-6)
+        masses = targets.sum(axis=1)
+        are_whole = bool((np.abs(targets - targets.round()) <= 1e-6 * targets.clip(0, 1)).all())
         more = Weights(len(masses), masses.min(initial=np.inf), masses.max(initial=0), are_whole)
         found = _merge_weights(found, more)
     return found
 
 
 def meat(
-    samples: AnySamples, model: Linear, basis: Basis, others: NDArray, count: float, by_row: bool
+    samples: AnySamples,
+    model: Linear,
+    basis: Basis,
+    others: NDArray,
+    count: float,
+    unit_weights: NDArray | None,
 ) -> NDArray:
-    """The middle of the sandwich for `count` observations or rows, with Stata's factor."""
+    """The middle of the sandwich for `count` observations, with Stata's factor.
+
+    Each row is one observation. Or else each class has its `unit_weights`, and a row with twice
+    that weight is two.
+    """
     if count <= 1 + _DEPENDENT:
         raise ValueError(
             f"robust errors need more than one sample, but the weights add up to {count:g}: "
-            'they count as frequencies, unless weights="sampling"'
+            'if they are no frequencies, pass weights="sampling"'
         )
-    return _score_products(samples, model, basis, others, by_row) * (count / (count - 1))
+    return _score_products(samples, model, basis, others, unit_weights) * (count / (count - 1))
 
 
 def clustered_meat(
@@ -193,18 +220,18 @@ def clustered_meat(
 
 @over_blocks(add)
 def _score_products(
-    block: Samples, model: Linear, basis: Basis, others: NDArray, by_row: bool
+    block: Samples, model: Linear, basis: Basis, others: NDArray, unit_weights: NDArray | None
 ) -> NDArray:
-    """The sum of each score times itself. Unless `by_row`, a weight or count of 2 is two scores."""
+    """The sum of each observation's score times itself."""
     n_params = others.sum() * basis.whitener.shape[1]
     total, per_row = np.zeros((n_params, n_params)), block.n_classes if block.y.ndim == 2 else 1
     for chunk in chunks(block, model, n_params * per_row + block.n_classes):
-        if by_row:
+        if unit_weights is None:
             i, residuals = np.arange(len(chunk.rows)), chunk.residuals()
         else:
             i, k = np.nonzero(chunk.targets)
             residuals = (k[:, None] == np.arange(block.n_classes)) - np.exp(chunk.log_p[i])
-            residuals *= np.sqrt(chunk.targets[i, k])[:, None]
+            residuals *= np.sqrt(chunk.targets[i, k] * unit_weights[k])[:, None]
         scores = _outer_rows(residuals[:, others], basis.of(chunk.X)[i])
         total += scores.T @ scores
     return total

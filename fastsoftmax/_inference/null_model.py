@@ -7,7 +7,6 @@ from .. import reference
 from .._input import checks as check
 from .._input.samples import AnySamples, Samples, over_blocks
 from .._training.observations import add_each, log_likelihood, weighted_targets
-from .chi_squared import LikelihoodRatioTest as LikelihoodRatioTest  # pickles look for it here
 
 _ROUNDING = 1e-14  # a relative gain that the sums cannot resolve
 _LONGEST_STEP = 10  # in log-odds: the curvature has changed beyond recognition by then

@@ -1,6 +1,5 @@
 """Inference for unpenalised fits: contrasts with a reference class, and their standard errors."""
 
-import importlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
 from .._input.dtypes import FLOAT64
+from .._input.offsets import refuse_missing_offset
 from .._input.read_samples import read_unlabelled
 from .._input.samples import Samples
 from .._linear import sums
@@ -42,11 +42,11 @@ class Summary:
     n_samples : float
         The total weight; with sampling weights, the rows that have any.
     aic, bic : float
-        NaN with sampling weights, as is `lr_test`: those leave no true likelihood.
+        NaN with sampling weights or class weights, which leave no true likelihood.
     pseudo_r2 : float
         McFadden's.
     lr_test : named tuple (statistic, df, p)
-        Against the intercepts alone.
+        Against the intercepts alone. NaN with any sandwich, whose test is `wald_test`.
     level : float
         Of the intervals.
     """
@@ -72,6 +72,8 @@ class Summary:
     _constant: NDArray | None = None  # parameters that give every row the same logit
     _is_sampled: bool = False
     _is_weighted: bool = False
+    _has_offset: bool = False
+    _product: tuple[int, int] | None = None  # two features whose product is another
 
     @property
     def aic(self) -> float:
@@ -88,11 +90,13 @@ class Summary:
     @property
     def lr_test(self) -> LikelihoodRatioTest:
         df = len(self.covariance) - self._has_constant * len(self.classes)
-        return likelihood_ratio_test(self._true_log_likelihood, self._null_log_likelihood, df)
+        value = math.nan if self._errors else self.log_likelihood
+        return likelihood_ratio_test(value, self._null_log_likelihood, df)
 
     def wald_test(self, features: str | Iterable[str] | None = None) -> WaldTest:
-        """Test that those features, or all, are zero in every class, by this `covariance`.
+        """Test that those features are zero in every class, by this `covariance`.
 
+        By default it tests all but the intercepts, or a constant that stands in for them.
         Returns the named tuple `(statistic, df, p)`. It has NaN if the covariance of those
         coefficients is singular, as it is with too few clusters.
 
@@ -103,16 +107,15 @@ class Summary:
         >>> round(summarize(fit(X, counts, C=np.inf), X, counts).wald_test("x0").p, 4)
         0.0114
         """
-        names, chosen = self._parameter_names, np.arange(self._size) < len(self.feature_names)
-        if features is not None:
-            is_one = isinstance(features, str) or not np.iterable(features)
-            wanted = list(map(str, [features] if is_one else features))
-            if (unknown := [name for name in wanted if name not in names]) or not wanted:
-                raise ValueError(
-                    f"features has {check.brief(unknown)}, but needs some of {check.brief(names)}"
-                )
-            chosen = np.isin(names, wanted)
-        return self._test(np.eye(self._size)[chosen])
+        if features is None:
+            return self._overall_test()
+        is_one = isinstance(features, str) or not np.iterable(features)
+        names, wanted = self._parameter_names, list(map(str, [features] if is_one else features))
+        if (unknown := [name for name in wanted if name not in names]) or not wanted:
+            raise ValueError(
+                f"features has {check.brief(unknown)}, but needs some of {check.brief(names)}"
+            )
+        return self._test(np.eye(self._size)[np.isin(names, wanted)])
 
     def to_frame(self, ratios: bool = False) -> Any:
         """A pandas frame, indexed by class and feature, of `coef, se, z, p, lower, upper`.
@@ -147,9 +150,21 @@ class Summary:
         DataFrame
             Like `to_frame`'s, for all the classes, with delta-method standard errors.
         """
-        reference = np.array([self.reference], self.classes.dtype)
-        place = int(np.searchsorted(self.classes, reference)[0])
-        classes = np.insert(self.classes, place, reference)
+        if self._has_offset and offset is None:
+            refuse_missing_offset()
+        if self._product is not None and design is None:
+            first, second = (self.feature_names[j] for j in self._product)
+            term = (
+                f"square of {first!r}"
+                if first == second
+                else f"product of {first!r} and {second!r}"
+            )
+            raise ValueError(
+                f"the columns include the {term}, so they cannot change one at a time: pass the "
+                "original variables as X, and as design= the function that makes the columns"
+            )
+        classes = self._all_classes
+        place = int(np.isin(classes, self.classes).argmin())
         coef, intercept = (np.insert(a, place, 0, axis=0) for a in (self.coef, self.intercept))
         variables = None if design is None else Variables(X, design, self.feature_names)
         X = X if variables is None else variables.given
@@ -163,9 +178,9 @@ class Summary:
         if not sums.class_totals(samples).any():
             raise ValueError("every row has zero weight, so there is nothing to average")
         if self._is_weighted and sample_weight is None and samples.shape[0] > 1:
-            check.warn(
-                "The summary's rows had weights or counts, but these effects are a plain mean over "
-                "X. Pass the rows' total weights as sample_weight, or 1 if a plain mean is meant."
+            raise ValueError(
+                "the summary's rows had weights or counts, so their average needs them too: pass "
+                "the rows' total weights as sample_weight, or sample_weight=1 for a plain mean"
             )
 
         linear, is_lost = Linear(coef, intercept, FLOAT64), np.isnan(self.coef_se).any(axis=0)
@@ -202,6 +217,11 @@ class Summary:
         return self._shown_table().to_html(self._title(), self._notes())
 
     @property
+    def _all_classes(self) -> NDArray:
+        reference = np.array([self.reference], self.classes.dtype)
+        return np.insert(self.classes, np.searchsorted(self.classes, reference)[0], reference)
+
+    @property
     def _size(self) -> int:
         """Each class's parameters."""
         return len(self.covariance) // len(self.classes)
@@ -231,7 +251,7 @@ class Summary:
     def _overall_test(self) -> WaldTest:
         """Against the same logits for every row, whichever columns may supply those."""
         if self._constant is None:
-            return self.wald_test()
+            return self._test(np.eye(self._size)[: len(self.feature_names)])
         pivot, constraints = np.abs(self._constant).argmax(), np.eye(self._size)
         constraints[:, pivot] -= self._constant / self._constant[pivot]
         return self._test(np.delete(constraints, pivot, axis=0))
@@ -242,7 +262,9 @@ class Summary:
         return Estimates.of(self.classes, names, coef[:, :size], se[:, :size], self.level)
 
     def _name(self, label: Any) -> Any:
-        return label if self._class_names is None else self._class_names[label]
+        if self._class_names is None:
+            return label
+        return self._class_names[np.searchsorted(self._all_classes, label)]
 
     def _shown_table(self) -> Estimates:
         names = np.fromiter(map(self._name, self.classes), object)
@@ -271,10 +293,3 @@ class Summary:
 
 def made_up_names(n_features: int) -> list[str]:
     return [f"x{j}" for j in range(n_features)]
-
-
-def __getattr__(name: str) -> Any:
-    """Released pickles look for `summarize` here."""
-    if name != "summarize":
-        raise AttributeError(name)
-    return importlib.import_module(".summarize", __package__).summarize

@@ -1,5 +1,6 @@
 """The checks on what callers pass. Each error names the argument, the value and where it is."""
 
+import contextlib
 import inspect
 import math
 import numbers
@@ -8,6 +9,7 @@ import reprlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,18 +19,37 @@ from .._simd.convert import KINDS
 
 CHUNK_ELEMENTS = 1 << 20  # per-row temporaries outside the kernels are made this many at a time
 _ITEMS_SHOWN = 10
+_OWN_FRAMES = "fastsoftmax", "contextlib"
+_has_conventions = ContextVar("has_conventions", default=False)
 
 
 class DataWarning(UserWarning):
-    """Input was used as it was given, but is probably not what was meant."""
+    """The result is right for the input as it was given, but that may not be what was meant."""
 
 
 def warn(message: str) -> None:
     """Give a `DataWarning` at the caller's own line, however deep the check lies."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastsoftmax":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_FRAMES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def sklearn_conventions() -> Iterator[None]:
+    """scikit-learn pairs rows by position, and takes every column of numbers for a feature."""
+    token = _has_conventions.set(True)
+    try:
+        yield
+    finally:
+        _has_conventions.reset(token)
+
+
+def refuse_guess(message: str) -> None:
+    """For input that could mean two things, unless scikit-learn's conventions say which."""
+    if not _has_conventions.get():
+        raise ValueError(message)
+    warn(message)
 
 
 def brief(items: Any) -> str:
@@ -60,14 +81,18 @@ def refuse_query(value: object, name: str) -> None:
         )
 
 
-def as_array(value: Any, name: str) -> NDArray:
-    """`np.asarray`, except where that would silently compute, unmask or wrap its input."""
-    if type(value) is np.ndarray:
-        return value
+def refuse_dask(value: object, name: str) -> None:
     if is_dask(value):
         raise TypeError(
             f"{name} is a Dask collection, which is not supported here: compute it first"
         )
+
+
+def as_array(value: Any, name: str) -> NDArray:
+    """`np.asarray`, except where that would silently compute, unmask or wrap its input."""
+    if type(value) is np.ndarray:
+        return value
+    refuse_dask(value, name)
     if is_sparse(value):
         raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
     if isinstance(value, np.ma.MaskedArray):
@@ -78,7 +103,8 @@ def as_array(value: Any, name: str) -> NDArray:
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
         as_array(value[0], f"{name}[0]")
     refuse_query(value, name)
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _is_tensor(value):
+        refuse_gradient(value, name)
         return _of_tensor(value)
     if hasattr(getattr(value, "type", None), "index_type"):
         # Arrow's own conversion of a dictionary turns each null into one of its entries.
@@ -90,6 +116,24 @@ def as_array(value: Any, name: str) -> NDArray:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def refuse_gradient(value: Any, name: str) -> None:
+    """Autograd would take the result for a constant, and the tensor would silently not learn."""
+    if _is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, which this call does not give it: pass {name}.detach(), "
+            "or call under torch.no_grad(). fastsoftmax.torch has the differentiable losses"
+        )
+
+
+def detached(value: Any) -> Any:
+    """For the functions that only choose entries, of which nobody expects a gradient."""
+    return value.detach() if _is_tensor(value) else value
 
 
 def _of_tensor(tensor: Any) -> NDArray:
@@ -245,8 +289,11 @@ def integer(value: Any, name: str, least: float = -math.inf) -> int:
 
 
 def number(value: Any, name: str, rule: str, is_valid: Callable[[float], bool]) -> float:
-    if not isinstance(value, float | numbers.Real) and getattr(value, "shape", None) != ():
-        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not isinstance(value, float | numbers.Real):
+        refuse_gradient(value, name)
+        if getattr(value, "shape", None) != ():
+            raise TypeError(f"{name} must be a number, not {value!r}")
+        value = detached(value)
     if not is_valid(float(value)):
         raise ValueError(f"{name} must be {rule}, not {value}")
     return float(value)

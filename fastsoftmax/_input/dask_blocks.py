@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import dask
@@ -14,6 +14,7 @@ from dask.delayed import Delayed
 
 from .._runtime.threads import single_threaded
 from . import checks as check
+from .matching import check_indexes
 from .sparse_checks import check_convertible, csr_structure
 
 Result = TypeVar("Result")
@@ -135,8 +136,42 @@ def row_blocks(collection: Any, name: str, is_alone: bool) -> tuple[list[Delayed
     return blocks, list(collection.chunks[0])
 
 
-def disk_shuffles(blocks: Sequence[Delayed]) -> set[str]:
+def disk_shuffles(blocks: Sequence[Any]) -> set[str]:
     """The shuffles behind these blocks that order rows by chance. The other methods never do."""
     keys = blocks[0].__dask_graph__() if blocks else ()
     names = {key[0] for key in keys if isinstance(key, tuple)}
     return {name for name in names if str(name).startswith("diskshuffle-")}
+
+
+def check_same_shuffle(shuffles: Mapping[str, set[str]]) -> None:
+    """Given the `disk_shuffles` of each argument that has an entry for every row."""
+    (first, expected), *others = shuffles.items()
+    for name, found in others:
+        if found != expected:
+            raise ValueError(
+                f"{first} and {name} do not come from the same shuffle, whose order changes from "
+                "run to run, but rows are paired by position. Call persist() on the shuffled "
+                "frame first, and take both from that"
+            )
+
+
+def arrays_in_one_graph(given: Mapping[str, Any]) -> dict[str, da.Array]:
+    """Those that are Dask frames or series, if there are several. See `row_blocks`."""
+    frames = {name: value for name, value in given.items() if hasattr(value, "to_dask_array")}
+    if len(frames) < 2:
+        return {}
+    blocks = {name: row_blocks(frame, name, is_alone=False)[0] for name, frame in frames.items()}
+    first, arrays = next(iter(blocks)), {}
+    for name, frame in frames.items():
+        is_cut_alike = len(blocks[name]) == len(blocks[first])
+        pairs = zip(blocks[name], blocks[first if is_cut_alike else name], strict=True)
+        values, meta = task(_values, name, first), frame._meta.to_numpy()
+        shape = math.nan, *meta.shape[1:]
+        parts = [da.from_delayed(values(*pair), shape, meta=meta) for pair in pairs]
+        arrays[name] = da.concatenate(parts, allow_unknown_chunksizes=True)
+    return arrays
+
+
+def _values(name: str, other: str, block: Any, others_block: Any) -> Any:
+    check_indexes(**{other: others_block, name: block})
+    return block.to_numpy()

@@ -1,7 +1,6 @@
 """A `Table` on Dask, whose columns are computed together and cut at the same rows."""
 
 import bisect
-import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +12,10 @@ from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
+from .._runtime.lazy import cached_property
 from . import checks as check
-from . import matching
 from .dask_blocks import (
+    check_same_shuffle,
     compute,
     constant,
     current_client,
@@ -26,8 +26,10 @@ from .dask_blocks import (
     tree_reduce,
 )
 from .distributed import Distributed
+from .features import check_features
 from .frames import column_names, is_frame
 from .labels import joined
+from .matching import IndexDigest, check_digests, has_index
 from .memory import memory_limit
 from .reading import Block, Column, as_design
 from .samples import Samples
@@ -43,7 +45,7 @@ class DaskTable:
         self.X, self.columns = X, columns
         self.feature_names = column_names(X) if is_frame(X) else None
         if is_frame(X):
-            matching.warn_of_features(X)
+            check_features(X)
         elif isinstance(X, da.Array) or hasattr(X, "to_frame"):
             check.check_matrix(X.shape if isinstance(X, da.Array) else (math.nan,), X)
         given = {"X": X} | {name: column.value for name, column in columns.items()}
@@ -51,18 +53,11 @@ class DaskTable:
         self.blocks, self.lengths = {}, {}
         for name, collection in lazy.items():
             self.blocks[name], self.lengths[name] = row_blocks(collection, name, len(lazy) == 1)
-        self.shuffles = {name: disk_shuffles(self.blocks.get(name, [])) for name in given}
-        self._warn_of_shuffles()
+        by_row = [name for name, value in given.items() if not np.isscalar(value)]
+        shuffles = {name: disk_shuffles(self.blocks.get(name, [])) for name in by_row}
+        check_same_shuffle(shuffles)
+        self.is_shuffled = bool(shuffles["X"])
         self.is_measured = self.is_kept = False
-
-    def _warn_of_shuffles(self) -> None:
-        for name, column in self.columns.items():
-            if self.shuffles[name] != self.shuffles["X"] and not np.isscalar(column.value):
-                check.warn(
-                    f"X and {name} do not come from the same shuffle, whose order changes from "
-                    "run to run, but rows are paired by position. Pass columns of one Dask "
-                    "frame, without converting them to arrays, or persist that frame first"
-                )
 
     @property
     def n_rows(self) -> int:
@@ -81,31 +76,31 @@ class DaskTable:
         facts = compute(list(map(task(_examine, allowance), blocks)))
         if all(fact.block is not None for fact in facts):
             blocks, self.is_kept = [constant(fact.block) for fact in facts], True
-        elif keep and not self.is_kept and self.shuffles["X"]:
-            check.warn(
+        elif keep and not self.is_kept and self.is_shuffled:
+            raise ValueError(
                 "X is too large to keep in memory, so its shuffle runs again in every pass, and "
-                "leaves the rows in another order: write the shuffled frame to disk first"
+                "leaves the rows in another order: call persist() on the shuffled frame, or write "
+                "it to disk first"
             )
         digests, stops = {}, itertools.accumulate(map(len, self.blocks.values()), initial=0)
         for name, (start, stop) in zip(list(self.blocks), itertools.pairwise(stops), strict=True):
             self.blocks[name] = blocks[start:stop]
             self.lengths[name] = [fact.length for fact in facts[start:stop]]
             if all(fact.digest is not None for fact in facts[start:stop]):
-                own = [fact.digest for fact in facts[start:stop]]
-                digests[name] = matching.joined_digest(own, _starts(self.lengths[name]))
+                digests[name] = IndexDigest.joined([fact.digest for fact in facts[start:stop]])
         for name, column in self.columns.items():
-            if matching.has_index(column.value):
-                digests[name] = matching.index_digest(column.value)
-        matching.warn_of_digests(digests)
+            if has_index(column.value):
+                digests[name] = IndexDigest.of(column.value.index)
+        check_digests(digests)
         self.is_measured = True
 
-    @functools.cached_property
+    @cached_property
     def _spans(self) -> dict[int, tuple[int, int]]:
         """Where the blocks of `X` start and stop, by their numbers. Empty ones are left out."""
         spans = enumerate(itertools.pairwise(_starts(self.lengths["X"])))
         return {i: (start, stop) for i, (start, stop) in spans if start < stop}
 
-    @functools.cached_property
+    @cached_property
     def _aligned(self) -> dict[str, list[Delayed]]:
         return {name: self._cut_like_X(name) for name in self.columns}
 
@@ -150,6 +145,11 @@ class DaskTable:
         return Distributed(persist(blocks) if self.is_kept else blocks, group_labels)
 
     def map_rows(self, function: Callable[[Block], Any], n_features: int) -> Any:
+        if self.is_shuffled:
+            raise ValueError(
+                "X comes from a shuffle whose order changes from run to run, so predictions could "
+                "not be paired with its rows: call persist() on the shuffled frame first"
+            )
         if self.columns and any(np.isnan(lengths).any() for lengths in self.lengths.values()):
             self._measure(keep=False)
         if self.columns and self._spans:
@@ -198,7 +198,7 @@ class _Facts(NamedTuple):
 
 
 def _examine(allowance: float, block: Any) -> _Facts:
-    digest = matching.index_digest(block) if matching.has_index(block) else None
+    digest = IndexDigest.of(block.index) if has_index(block) else None
     return _Facts(block.shape[0], digest, block if sizeof(block) < allowance else None)
 
 

@@ -22,9 +22,21 @@ def is_frame(value: object) -> bool:
     return hasattr(kind, "dtypes") or hasattr(kind, "column_names")
 
 
+def stored_index(frame: Any) -> list[str]:
+    """The columns of an Arrow table that its metadata lists as a pandas index."""
+    is_arrow = hasattr(frame.__class__, "column_names")
+    listed = (frame.schema.pandas_metadata or {}).get("index_columns", ()) if is_arrow else ()
+    return [name for name in listed if name in frame.column_names]
+
+
+def _without_index(table: Any) -> Any:
+    return table.drop_columns(stored_index(table))
+
+
 def column_labels(frame: Any) -> list[Any]:
     """The names as the frame has them, which in pandas need not be text."""
-    return list(frame.column_names if hasattr(frame.__class__, "column_names") else frame.columns)
+    is_arrow = hasattr(frame.__class__, "column_names")
+    return list(_without_index(frame).column_names if is_arrow else frame.columns)
 
 
 def column_names(frame: Any) -> list[str]:
@@ -33,10 +45,16 @@ def column_names(frame: Any) -> list[str]:
 
 def columns_of(frame: Any) -> list[Any]:
     if hasattr(frame.__class__, "column_names"):  # Arrow
-        return list(frame.columns)
+        return list(_without_index(frame).columns)
     if hasattr(frame.__class__, "get_columns"):  # Polars
         return list(frame.get_columns())
     return [column for _, column in frame.items()]
+
+
+def take_columns(frame: Any, positions: list[int]) -> Any:
+    if hasattr(frame.__class__, "column_names"):  # Arrow
+        return _without_index(frame).select(positions)
+    return getattr(frame, "iloc", frame)[:, positions]
 
 
 def selection(frame: Any, names: str) -> str:
@@ -81,6 +99,7 @@ def read_features(frame: Any, first_row: int) -> tuple[Any, list[str]]:
 
 def frame_to_array(frame: Any, first_row: int, argument: str) -> NDArray:
     """The numbers of a frame that is not `X`. Missing values in numeric columns become NaN."""
+    check.refuse_dask(frame, argument)
     if _is_one_array(frame):
         return np.asarray(frame.to_numpy())
     named = zip(columns_of(frame), column_names(frame), strict=True)

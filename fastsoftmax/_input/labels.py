@@ -170,17 +170,24 @@ def encode(y: NDArray, classes: NDArray, first_row: int = 0) -> NDArray:
     return codes
 
 
-def warn_unless_classes(n_classes: int, n_samples: int, classes: NDArray | None = None) -> None:
-    """Measurements and identifiers pass for labels, but make a huge and useless model."""
-    if n_classes <= _FEW_CLASSES:
-        return
+def check_are_classes(n_classes: int, n_samples: int, classes: NDArray | None = None) -> None:
+    """Proportions, measurements and identifiers pass for labels, but make a useless model."""
     if classes is not None and classes.dtype.kind == "f" and (classes % 1).any():
-        cause = "a continuous measurement: bin it, or fit a regression instead"
-    elif 2 * n_classes > n_samples:
-        cause = "an identifier or a measurement: check that it is the right column"
-    else:
-        return
-    check.warn(f"y gives {n_classes:,} classes for {n_samples:,} rows, so it looks like {cause}")
+        if 0 <= classes[0] <= classes[-1] <= 1:
+            cause = "proportions: pass np.c_[1 - y, y] as targets"
+        elif n_classes > _FEW_CLASSES:
+            cause = "a continuous measurement: bin it, or fit a regression instead"
+        else:
+            return
+        raise ValueError(
+            f"y gives {n_classes:,} classes for {n_samples:,} rows, but it looks like {cause}. "
+            "If those values are the classes, pass y.astype(str)"
+        )
+    if n_classes > _FEW_CLASSES and 2 * n_classes > n_samples:
+        check.warn(
+            f"y gives {n_classes:,} classes for {n_samples:,} rows, so it looks like an identifier "
+            "or a measurement: check that it is the right column"
+        )
 
 
 def class_weights(
@@ -193,7 +200,9 @@ def class_weights(
         share = totals.sum() / max(np.count_nonzero(totals), 1)
         return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+        raise ValueError(
+            f"class_weight must be None, 'balanced', a dict or a series, not {class_weight!r}"
+        )
     given = {
         label: check.non_negative(w, f"class_weight[{label!r}]")
         for label, w in class_weight.items()

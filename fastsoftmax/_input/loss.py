@@ -5,21 +5,22 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.formulas.options import Options
 from . import checks as check
 from .dtypes import safe_in_float32
+from .memory import check_class_count
 
 REDUCTIONS = "mean", "sum", "none"
+_CONSTANT = {float, int, type(None)}  # unlike a tensor, these cannot change once they are a key
 SMALLEST = sys.float_info.min  # a smaller divisor may have no inverse
 
 
 def loss_options(label_smoothing: Any, softcap: Any, z_loss: Any, ignore_index: Any) -> Options:
-    try:
-        return _remembered(label_smoothing, softcap, z_loss, ignore_index)
-    except TypeError:  # an array cannot be a key, and anything else fails again
-        return _checked(label_smoothing, softcap, z_loss, ignore_index)
+    given = label_smoothing, softcap, z_loss, ignore_index
+    return _remembered(*given) if _CONSTANT.issuperset(map(type, given)) else _checked(*given)
 
 
 def _checked(label_smoothing: Any, softcap: Any, z_loss: Any, ignore_index: Any) -> Options:
@@ -51,6 +52,7 @@ def class_axis(shape: tuple[int, ...], axis: Any) -> int:
         raise ValueError(
             f"logits must have at least one class on axis {axis}, but has shape {shape}"
         )
+    check_class_count(shape[axes[0]])
     return axes[0]
 
 
@@ -74,6 +76,16 @@ def are_targets(
             f"for labels, or {shape} for targets"
         )
     return False
+
+
+def refuse_binary_labels(of_y: np.dtype) -> None:
+    """For a `y` in the shape of logits that are one vector or one column, as log-odds would be."""
+    if of_y.kind in "biu":
+        raise ValueError(
+            "y holds integers in the shape of the logits, like the labels of a binary loss, but a "
+            "softmax needs a logit for each class. For log-odds z, pass np.c_[0 * z, z] as the "
+            "logits. If y really is targets, pass y.astype(float)"
+        )
 
 
 def check_outcomes(y: NDArray, soft: bool, n_classes: int, options: Options) -> None:

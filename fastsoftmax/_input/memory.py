@@ -1,6 +1,7 @@
 """Limits on size, so that a hopeless problem is refused before it starts."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,6 +47,11 @@ def check_memory(n_bytes: float, what: str, remedy: str = "") -> None:
             f"{what} needs at least {n_bytes / 1e9:,.1f} GB, but this process can have only "
             f"{limit / 1e9:,.1f} GB of memory" + f": {remedy}" * bool(remedy)
         )
+
+
+def check_result(shape: tuple[int, ...], itemsize: int) -> None:
+    if (n_bytes := math.prod(shape) * itemsize) > _ALWAYS_AFFORDABLE:
+        check_memory(n_bytes, f"a result of shape {shape}")
 
 
 def check_class_count(n_classes: int) -> None:

@@ -1,11 +1,14 @@
 """The checks on `offset`, in which `-inf` marks a class that was not available to a row."""
 
+from typing import NoReturn
+
 import numpy as np
 from numpy.typing import NDArray
 
 from . import checks as check
 from .design import Design
 from .reading import Block
+from .samples import Samples, over_blocks
 
 
 def offset_design(
@@ -56,3 +59,19 @@ def _check_own_available(
             f"offset[{first_row + row}, {column}] is -inf, but that is {role}, "
             "which must have been available"
         )
+
+
+@over_blocks(lambda *answers: any(answers))
+def has_offset(block: Samples) -> bool:
+    """Whether the offset does more than rule classes out."""
+    offset = block.X.offset
+    return offset is not None and bool(
+        check.find_first(offset, lambda part: (part != 0) & (part != -np.inf))
+    )
+
+
+def refuse_missing_offset() -> NoReturn:
+    raise ValueError(
+        "the model was fitted with an offset, and its logits mean little without one: "
+        "pass offset= for these rows, or offset=0 to leave it out"
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .checks import check_shape
+from .memory import check_result
 
 # Deciding exactly whether two views overlap can take exponential time. Past this, assume they do.
 _OVERLAP_EFFORT = 100_000
@@ -29,6 +30,7 @@ def destination(
         check_out(out, shape, dtype, name)
         if not overlaps(out, in_place, apart):
             return out
+    check_result(shape, dtype.itemsize)
     return np.empty_like(in_place[0], dtype) if in_place else np.empty(shape, dtype)
 
 

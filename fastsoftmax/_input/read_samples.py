@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from . import checks as check
 from .frames import column_names, is_frame
-from .labels import as_labels, as_outcomes, encode, find_classes, union, warn_unless_classes
-from .matching import class_order
+from .labels import as_labels, as_outcomes, check_are_classes, encode, find_classes, union
+from .matching import class_order, numbered_classes
 from .memory import check_parameters
 from .offsets import offset_design
 from .reading import Block, Column, as_design, as_numbers, as_offset, as_samples, count_classes
@@ -29,7 +30,8 @@ class Labelled(NamedTuple):
 
 
 def optional_columns(sample_weight: Any = None, offset: Any = None) -> dict[str, Column]:
-    columns = {} if offset is None else {"offset": Column(offset, as_offset)}
+    is_absent = offset is None or (isinstance(offset, Real) and offset == 0)
+    columns = {} if is_absent else {"offset": Column(offset, as_offset)}
     if sample_weight is not None:
         columns["sample_weight"] = Column(sample_weight, as_numbers)
     return columns
@@ -47,7 +49,7 @@ def read_samples(
     if n_classes is None:
         n_classes = table.reduce_column("y", count_classes, lambda *counts: max(counts))
         if table.reduce_column("y", _is_labels, lambda *answers: any(answers)):
-            warn_unless_classes(n_classes, table.n_rows)
+            check_are_classes(n_classes, table.n_rows)
     return table.samples(partial(_numbered, n_classes, ignore_index))
 
 
@@ -73,9 +75,11 @@ def read_labelled(
     if classes is None:
         classes = _distinct(table, "y")
         if table.reduce_column("y", _is_labels, lambda *answers: any(answers)):
-            warn_unless_classes(len(classes), table.n_rows, classes)
+            check_are_classes(len(classes), table.n_rows, classes)
         elif is_frame(y) and len(column_names(y)) == len(classes):
             class_names = column_names(y)
+            if (numbers := numbered_classes(y)) is not None:
+                classes, class_names = numbers, list(map(str, numbers))
     coding = _Coding(
         classes,
         class_order(y, "y", classes, class_names),

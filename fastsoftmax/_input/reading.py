@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from . import checks as check
 from .dense import Dense
 from .design import Design
+from .features import check_features
 from .frames import frame_to_array, is_frame, read_features, stacked
-from .matching import warn_of_features, warn_of_order
+from .loss import refuse_binary_labels
+from .matching import check_indexes
 from .memory import check_class_count
 from .samples import Samples
 from .sparse import Sparse
@@ -37,8 +39,8 @@ def screen(X: Any, **columns: Any) -> None:
     if check.is_sparse(X):
         check_convertible(X)
     elif is_frame(X):
-        warn_of_features(X)
-    warn_of_order(X=X, **columns)
+        check_features(X)
+    check_indexes(X=X, **columns)
 
 
 def as_design(X: Any, first_row: int = 0) -> Design:
@@ -93,6 +95,8 @@ def as_samples(
         check.check_labels(y, n_classes, ignore_index, X.first_row)
     else:
         check.check_shape(y, (n_samples, n_classes), "y", "one target for each class")
+        if n_classes == 1:
+            refuse_binary_labels(y.dtype)
         check.check_non_negative(y, "y", X.first_row)
     weights = check.weight_array(sample_weight, (n_samples,), "sample_weight", X.first_row)
     return Samples(X, y, weights, n_classes)

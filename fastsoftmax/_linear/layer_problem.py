@@ -12,8 +12,8 @@ from .._input import checks as check
 from .._input import loss as check_loss
 from .._input.dense import Batches, Dense
 from .._input.dtypes import FLOAT32, FLOAT64, gradient_dtype
-from .._input.frames import is_frame
-from .._input.matching import warn_of_column_order
+from .._input.frames import column_labels, is_frame, take_columns
+from .._input.matching import by_class, check_indexes, has_index, order_by_name
 from .._input.out import check_out, check_writable, destination, overlaps
 from .._input.read_samples import read_samples
 from .._input.reading import as_numbers
@@ -58,8 +58,7 @@ class LayerProblem:
             max(check.check_temperature(temperature), check_loss.SMALLEST),
             in_pairs,
         )
-        if type(coef) is not np.ndarray:
-            warn_of_column_order(X=X, coef=coef)
+        X, y, class_weight = _paired(X, y, coef, intercept, class_weight, needs_dense)
         coef, intercept = _read_layer(coef, intercept)
         self.samples, self.row_shape = _read_rows(X, y, sample_weight, coef.shape, options)
         if needs_dense and self.samples.is_sparse and is_frame(X):  # of sparse columns
@@ -146,6 +145,25 @@ class LayerProblem:
         if self.reduction == "none":
             return self.rounded(loss).reshape(self.row_shape)[()]
         return float(loss) if self.total or self.reduction == "sum" else math.nan
+
+
+def _paired(
+    X: Any, y: Any, coef: Any, intercept: Any, class_weight: Any, has_grad_X: bool
+) -> tuple:
+    """`X`, `y` and `class_weight` in the order of `coef`, which its gradient has to keep."""
+    names = list(coef.index) if has_index(coef) else None
+    if is_frame(X) and is_frame(coef) and len(column_labels(X)) == len(column_labels(coef)):
+        whose = "the columns of X"
+        order = order_by_name(column_labels(coef), "coef", whose, column_labels(X))
+        if order and has_grad_X:
+            raise ValueError("coef has the columns of X in another order: pass X[coef.columns]")
+        X = take_columns(X, np.argsort(order).tolist()) if order else X
+    if names is not None:
+        check_indexes(coef=coef, intercept=intercept)
+        y = by_class(y, "y", np.arange(len(names)), names) if is_frame(y) else y
+    if has_index(class_weight):
+        class_weight = by_class(class_weight, "class_weight", np.arange(len(class_weight)), names)
+    return X, y, class_weight
 
 
 def _read_layer(coef: Any, intercept: Any) -> tuple[NDArray, NDArray | None]:

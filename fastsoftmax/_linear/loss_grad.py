@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._input import checks as check
 from .._input.dense import Dense
 from .._input.loss import REDUCTIONS, loss_options, suits_float32
+from .._input.memory import check_result
 from .._input.out import deliver, overlaps
 from .._kernels.formulas.options import Options
 from .._kernels.linear import call as at
@@ -158,6 +159,8 @@ def evaluate(
             return result
 
     problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X, in_pairs=in_pairs)
+    if wanted.coef and grad_coef is None:
+        check_result(problem.model.coef.shape, problem.dtype.itemsize)
     if factors is not None:
         problem.samples = replace(problem.samples, weights=factors)  # type: ignore[type-var]
     for_X = None if grad_X is None else problem.place_for_grad_X(grad_X)

@@ -13,6 +13,7 @@ from .._input.memory import check_memory
 from .._input.read_samples import read_samples
 from .._kernels.formulas.options import PLAIN
 from .._kernels.linear.formulas import Task
+from .._runtime.sources import source_digest
 from .engine import Linear, Operands, Request
 from .hessians import hessian
 from .layer_problem import total_weight
@@ -23,7 +24,8 @@ class Objective:
     """The objective of `loss_grad` as a function of one flat vector, for general optimisers.
 
     The data is validated once, and is not copied: do not change it while the objective is in use.
-    `theta` is K rows of `[coef_k, intercept_k]`, flattened.
+    `theta` is K rows of `[coef_k, intercept_k]`, flattened. It is a workspace, which pickles only
+    within one version of the package.
 
     Parameters
     ----------
@@ -79,6 +81,17 @@ class Objective:
         self._scale = mean_scale(self._total)
         self._shape = samples.n_classes, samples.shape[1] + self._fit_intercept
         self.n_params: int = math.prod(self._shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_source": source_digest(__name__)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop("_source", None) != source_digest(__name__):
+            raise ValueError(
+                "this Objective was pickled by another version of fastsoftmax: make it again "
+                "from X and y"
+            )
+        vars(self).update(state)
 
     def unpack(self, theta: ArrayLike) -> tuple[NDArray, NDArray | None]:
         """Split `theta` into `coef` of shape (K, d) and `intercept`, or None if not fitted."""

@@ -123,17 +123,17 @@ class Predictor(NamedTuple):
         return labels, probabilities
 
     def count_right(self, target_order: list[int] | None, block: Block) -> NDArray:
-        """The mass of `y` that is predicted, all its mass, and whether any is on a known class."""
+        """The mass of `y` that is predicted, all its mass, and the labels that are no class."""
         best, y = _best_classes(*self._prepare(block)), block.columns["y"]
         check.check_rows(len(y), len(best), "y")
         if y.ndim == 1:
             y, classes = comparable(y, self.classes)
             right = np.count_nonzero(classes[best] == y)
-            return np.array([right, len(y), bool(right) or np.isin(y, classes).any()], float)
+            return np.array([right, len(y), len(y) - np.isin(y, classes).sum()], float)
         check.check_shape(y, (len(y), len(self.classes)), "y", "one target for each class")
         check.check_non_negative(y, "y", block.X.first_row)
         columns = best if target_order is None else np.take(target_order, best)
-        return np.array([y[np.arange(len(y)), columns].sum(dtype=float), y.sum(dtype=float), 1])
+        return np.array([y[np.arange(len(y)), columns].sum(dtype=float), y.sum(dtype=float), 0])
 
     def _prepare(self, block: Block) -> tuple[Design, Linear]:
         X = offset_design(block, len(self.classes), self.offset_order)

@@ -1,6 +1,5 @@
 """`fit_cv`: choose `C` by how well each fold's path predicts the rows that it left out."""
 
-import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._kernels.linear.formulas import Task
 from .._linear import sums
 from .._linear.engine import Linear
+from .._runtime.lazy import cached_property
 from .choice import choose, has_turned_up, warn_of_edge
 from .fit import ConvergenceWarning, Settings, Trainer, read_Cs, read_fit_arguments
 from .folds import Folds, labelled_folds, stratified_folds, validation_fold
@@ -199,7 +199,7 @@ class Search:
             self.bar = tqdm(desc="Cross-validating", total=n_fits, unit="fit")
         self.of_folds, self.of_refit = list[str](), list[str]()
 
-    @functools.cached_property
+    @cached_property
     def trainer(self) -> Trainer:
         """Of all the rows."""
         return Trainer(self.data, self.settings)

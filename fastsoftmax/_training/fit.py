@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._input import checks as check
+from .._input.matching import order_by_name
 from .._input.read_samples import Labelled, read_labelled
 from .._solvers.costs import first_method
 from .._solvers.loop import minimise
@@ -22,6 +23,8 @@ from .convergence_messages import convergence_message
 from .grid import make_grid
 from .model import Model
 from .training_set import TrainingSet
+
+MOST_CS = 10_000  # each is a fit, so a larger count is a value of C that was given as a count
 
 
 class ConvergenceWarning(UserWarning):
@@ -40,7 +43,7 @@ def fit(
     tol: float = 1e-6,
     max_iter: int = 1000,
     start: Model | None = None,
-    callback: Callable[[Model], bool | None] | None = None,
+    callback: Callable[[Model], object] | None = None,
     progress: bool = False,
     dtype: DTypeLike | None = None,
     offset: ArrayLike | None = None,
@@ -62,7 +65,7 @@ def fit(
         0 for an L2 penalty, 1 for L1, and between them for the elastic net.
     sample_weight : array_like of shape (n,), optional
         A weight of 2 is the same as a repeated row.
-    class_weight : dict or "balanced", optional
+    class_weight : dict, series or "balanced", optional
         Multiplies the weights of each class's samples. "balanced" makes the classes' totals equal.
     fit_intercept : bool
         Whether to fit unpenalised intercepts.
@@ -166,6 +169,11 @@ def read_fit_arguments(
     return data, settings, given["start"]
 
 
+def _is_true(answer: Any) -> bool:
+    """A callback may pass on what it called, such as the count from a file's `write`."""
+    return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
+
+
 def _extrapolate(before: Model, last: Model, C: float) -> Model:
     """Continue the line through two solutions in `log C`, by one such step at most."""
     if not before.C < last.C < C < math.inf:
@@ -180,11 +188,20 @@ def _extrapolate(before: Model, last: Model, C: float) -> Model:
 
 def read_Cs(Cs: Any) -> int | list[float]:
     """A count, or the values."""
+    result: int | list[float]
     if isinstance(Cs, int | np.integer) and not isinstance(Cs, bool):
-        return check.integer(Cs, "Cs", least=1)
-    if not np.iterable(Cs):
+        result = count = check.integer(Cs, "Cs", least=1)
+    elif np.iterable(Cs):
+        result = [check_C(C, f"Cs[{i}]") for i, C in enumerate(itertools.islice(Cs, MOST_CS + 1))]
+        count = len(result)
+    else:
         raise TypeError(f"Cs must be a list of values of C, or how many to try, not {Cs!r}")
-    return [check_C(C, f"Cs[{i}]") for i, C in enumerate(Cs)]
+    if count > MOST_CS:
+        raise ValueError(
+            f"Cs asks for more than {MOST_CS:,} values of C, which is the most: "
+            "for one value, pass it in a list"
+        )
+    return result
 
 
 def check_C(C: Any, name: str = "C") -> float:
@@ -200,7 +217,7 @@ class Settings:
     fit_intercept: bool = True
     tol: float = 1e-6
     max_iter: int = 1000
-    callback: Callable[[Model], bool | None] | None = None
+    callback: Callable[[Model], object] | None = None
     progress: bool = False
     dtype: Any = None
     penalty_factor: Any = None
@@ -263,7 +280,7 @@ class Trainer:
                     bar.set_postfix_str(f"objective {iterate.value:.9g}", refresh=False)
                     bar.update()
                 callback = self.settings.callback
-                if callback and callback(self._model(problem, iterate.theta, history, C)):
+                if callback and _is_true(callback(self._model(problem, iterate.theta, history, C))):
                     iterate = iterate._replace(verdict=Verdict.STOPPED)
                 if iterate.verdict:
                     break
@@ -305,11 +322,9 @@ class Trainer:
         except ValueError as error:
             raise ValueError(f"start does not match X: {error}") from None
         names, own = self.data.class_names, start.class_names
-        if names is None or own is None or names == own:
+        order = names and own and order_by_name(own, "start", "the columns of y", names)
+        if not order:
             return start
-        if sorted(names) != sorted(own):
-            raise ValueError(f"start has the class_names {own}, but y has the columns {names}")
-        order = [own.index(name) for name in names]
         return replace(
             start, coef=np.asarray(start.coef)[order], intercept=np.asarray(start.intercept)[order]
         )
@@ -324,9 +339,10 @@ class Trainer:
             history=np.array(history),
             C=C,
             l1_ratio=self.settings.l1_ratio,
-            class_weight=self.settings.class_weight,
+            class_weight=data.class_weight,
             fit_intercept=data.fit_intercept,
             gap=math.inf,
             penalty_factor=data.penalty_factor,
             class_names=data.class_names,
+            has_offset=data.has_offset,
         )

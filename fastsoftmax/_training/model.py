@@ -13,6 +13,7 @@ from .._input import checks as check
 from .._input.labels import as_outcomes
 from .._input.matching import class_order
 from .._input.memory import check_class_count
+from .._input.offsets import refuse_missing_offset
 from .._input.read_samples import optional_columns
 from .._input.reading import Column
 from .._input.samples import add
@@ -50,6 +51,8 @@ class Model:
     n_iter : int
     history : ndarray of shape (n_iter,)
         The objective after each iteration.
+    has_offset : bool
+        Whether the fit had an offset other than 0 and `-inf`. Then the methods need one, or 0.
     C, l1_ratio, class_weight, fit_intercept, penalty_factor
         As they were given to `fit`.
 
@@ -75,6 +78,7 @@ class Model:
     gap: float = math.nan
     penalty_factor: NDArray | None = None
     class_names: list[str] | None = None
+    has_offset: bool = False
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The logits `X @ coef.T + intercept + offset`."""
@@ -115,10 +119,16 @@ class Model:
         table, predictor = self._open(X, offset, y=Column(y, as_outcomes))
         check.check_has_rows(table.n_rows)
         order = class_order(y, "y", predictor.classes, self.class_names)
-        right, total, is_known = table.reduce(partial(predictor.count_right, order), add)
+        right, total, unknown = table.reduce(partial(predictor.count_right, order), add)
         if not total:
             raise ValueError("y is all zero, so there is nothing to score")
-        if not is_known:
+        if unknown and self.class_names not in (None, list(map(str, self.classes))):
+            raise ValueError(
+                f"y has labels beyond 0 to {len(self.classes) - 1}, which are the positions of the "
+                f"columns {check.brief(self.class_names)} that the model was fitted on: pass y as "
+                "a frame with those columns"
+            )
+        if unknown == total:
             check.warn(f"no label of y is among the classes {check.brief(predictor.classes)}")
         return float(right / total)
 
@@ -158,6 +168,8 @@ class Model:
     def _open(self, X: Any, offset: Any, **columns: Column) -> tuple[Table, Predictor]:
         self._check_shapes()
         check_class_count(len(self.classes))
+        if offset is None and self.has_offset:
+            refuse_missing_offset()
         table = open_table(X, columns | optional_columns(offset=offset))
         if table.feature_names is not None:
             self._check_columns(table.feature_names, len(table.feature_names), X)
@@ -169,7 +181,7 @@ class Model:
         return table, Predictor(coef, intercept, classes, self.feature_names, order)
 
     def _predict(self, X: Any, offset: Any, task: Task) -> Any:
-        if offset is None:
+        if offset is None and not self.has_offset:
             result = predict_again(task, X, self.coef, self.intercept, self.classes)
             if result is not None:
                 return result

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input.labels import plain
+from .._input.memory import check_memory
 from .._runtime.files import replacing
 
-FORMAT, VERSION = "fastsoftmax.Model", 2
+FORMAT, VERSION = "fastsoftmax.Model", 3
 _ARRAYS = ("coef", "intercept", "history")
 _SCALARS = {"converged": bool, "n_iter": int, "C": float, "l1_ratio": float, "fit_intercept": bool}
 _NAMES = ("feature_names", "class_names")
@@ -25,7 +26,7 @@ def write(path: str | os.PathLike[str], model: Mapping[str, Any]) -> None:
     entries |= {name: np.asarray(model[name], np.float64) for name in _ARRAYS}
     entries |= {name: kind(model[name]) for name, kind in _SCALARS.items()}
     entries["classes"] = _plain_labels(model["classes"])
-    entries["gap"] = float(model["gap"])
+    entries["gap"], entries["has_offset"] = float(model["gap"]), bool(model["has_offset"])
     entries |= {name: np.array(model[name], str) for name in _NAMES if model[name] is not None}
     if model["penalty_factor"] is not None:
         entries["penalty_factor"] = np.asarray(model["penalty_factor"], np.float64)
@@ -72,10 +73,11 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 _check_whole(archive.zip, file)
-                if "format" not in archive or archive["format"].tolist() != FORMAT:
+                arrays = _bounded_arrays(archive)
+                if "format" not in arrays or arrays["format"].tolist() != FORMAT:
                     raise ValueError("it holds other arrays")
-                version = int(archive["format_version"])
-                model = _arguments(archive, version) if version <= VERSION else None
+                version = int(arrays["format_version"])
+                model = _arguments(arrays, version) if version <= VERSION else None
         # Damage makes zipfile, its decompressors and NumPy's parser raise errors of every type.
         except Exception as error:
             raise ValueError(
@@ -91,6 +93,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _check_whole(archive: Any, file: BinaryIO) -> None:
     """Left alone, NumPy stops reading short of a checksum, and zipfile overlooks lost entries."""
+    check_memory(sum(entry.file_size for entry in archive.infolist()), "unpacking it")
     for entry in archive.infolist():
         with archive.open(entry) as member:
             while member.read(1 << 20):
@@ -100,11 +103,22 @@ def _check_whole(archive: Any, file: BinaryIO) -> None:
         raise ValueError("its list of entries is incomplete")
 
 
-def _arguments(archive: Any, version: int) -> dict[str, Any]:
+def _bounded_arrays(archive: Any) -> dict[str, NDArray]:
+    """An array that takes no bytes in the file may still have a huge shape."""
+    arrays = dict(archive)
+    for name, array in arrays.items():
+        has_no_features = name == "coef" and array.shape[1:] == (0,)  # `intercept` bounds its rows
+        if not (array.nbytes or has_no_features) and max(array.shape, default=0) > 1:
+            raise ValueError(f"{name} has shape {array.shape}, but holds nothing")
+    return arrays
+
+
+def _arguments(archive: Mapping[str, NDArray], version: int) -> dict[str, Any]:
     model: dict[str, Any] = {name: archive[name].astype(np.float64) for name in _ARRAYS}
     model |= {name: kind(archive[name]) for name, kind in _SCALARS.items()}
     model["classes"], model["penalty_factor"] = archive["classes"], archive.get("penalty_factor")
     model["gap"] = float(archive["gap"]) if version >= 2 else math.nan
+    model["has_offset"] = version >= 3 and bool(archive["has_offset"])
     for name in (*_NAMES, "class_weight"):
         model[name] = archive[name].tolist() if name in archive else None
     if isinstance(model["class_weight"], list):

@@ -23,6 +23,10 @@ class Chunk(NamedTuple):
     def masses(self) -> NDArray:
         return np.einsum("ik->i", self.targets)
 
+    def curvatures(self) -> NDArray:
+        """Each row's weight times the sum of `p (1 - p)`."""
+        return self.masses * np.abs(np.einsum("ik,ik->i", np.exp(self.log_p), np.expm1(self.log_p)))
+
     def residuals(self) -> NDArray:
         return self.targets - self.masses[:, None] * np.exp(self.log_p)
 

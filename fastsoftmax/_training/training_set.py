@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from .._input import checks as check
 from .._input.dtypes import FLOAT64, working_dtype
 from .._input.labels import class_weights
+from .._input.matching import by_class, by_name, has_index
 from .._input.memory import check_parameters
+from .._input.offsets import has_offset
 from .._input.read_samples import Labelled
 from .._input.samples import Samples
 from .._input.sparse import Sparse
@@ -39,6 +41,12 @@ class TrainingSet:
         self.penalty_factor = (
             None if factors is None else self._read_factors(factors, samples.shape[1])
         )
+        self.has_offset = has_offset(samples)
+        if has_index(class_weight):
+            series = by_class(class_weight, "class_weight", self.classes, self.class_names)
+            check.check_shape(series, self.classes.shape, "class_weight", "one for each class")
+            class_weight = dict(zip(self.classes.tolist(), series.tolist(), strict=True))
+        self.class_weight = class_weight
         totals = sums.class_totals(samples)
         weights = class_weights(class_weight, self.classes, totals, self.class_names)
         totals = totals * weights
@@ -68,16 +76,10 @@ class TrainingSet:
         return np.flatnonzero(used)
 
     def _read_factors(self, factors: Any, n_features: int) -> NDArray:
-        """A series is matched to a frame's columns by name."""
-        names, labels = (
-            self.feature_names,
-            [str(label) for label in getattr(factors, "keys", list)()],
-        )
+        factors = by_name(factors, "penalty_factor", "the columns of X", self.feature_names)
         array = check.real_array(factors, "penalty_factor").astype(FLOAT64)
         check.check_shape(array, (n_features,), "penalty_factor", "one for each feature")
         check.check_non_negative(array, "penalty_factor")
-        if names is not None and labels != names and sorted(labels) == sorted(names):
-            return array[[labels.index(name) for name in names]]
         return array
 
     def _find_centre(self) -> NDArray | None:

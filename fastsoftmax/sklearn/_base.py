@@ -14,7 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from .._input import checks as check
-from .._input.frames import columns_of, is_frame, read_features
+from .._input.features import refuse_index
+from .._input.frames import columns_of, is_frame, read_features, stored_index
 from .._input.labels import as_outcomes
 from .._input.read_samples import Labelled, read_labelled
 from .._input.reading import screen
@@ -117,6 +118,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         """The log-probability of each class."""
         return self._predict(Model.predict_log_proba, X)
 
+    @check.sklearn_conventions()
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
         if not check.is_dask(X):
@@ -193,16 +195,21 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
             progress=bool(self.verbose),
         )
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Labelled, Any, Any]:
+    @check.sklearn_conventions()
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None
+    ) -> tuple[Labelled, Any, Any]:
         """The samples, then `X` and `y` as scikit-learn has them. Dask's stay where they are."""
         if check.is_dask(X):
-            data = read_labelled(X, y, sample_weight)
+            data = read_labelled(X, y, sample_weight, groups=groups)
             self.n_features_in_ = data.samples.shape[1]
             self.__dict__.pop("feature_names_in_", None)
             if data.feature_names:
                 self.feature_names_in_ = np.array(data.feature_names, object)
             return data, X, y
-        screen(X, y=y, sample_weight=sample_weight)
+        screen(X, y=y, sample_weight=sample_weight, groups=groups)
+        if is_frame(X):
+            refuse_index(stored_index(X))
         X, y = self._validated(X, _kept_apart(y))
         check_classification_targets(y)
         names = list(getattr(self, "feature_names_in_", [])) or None
@@ -229,6 +236,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         names = list(getattr(self, "feature_names_in_", [])) or None
         return Model(*self._parameters(), np.asarray(self.classes_), names)
 
+    @check.sklearn_conventions()
     def _predict(self, method: Any, X: Any) -> NDArray:
         check_is_fitted(self, "coef_")
         if check.is_dask(X):
@@ -259,6 +267,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
             X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), X.shape)
         return (check_X_y if y else check_array)(X, *y, accept_sparse="csr", estimator=self)
 
+    @check.sklearn_conventions()
     def _score_blocks(self, X: Any, y: Any, sample_weight: Any, scoring: str) -> float:
         """For Dask, whose `X` and `y` could come in different orders if computed apart."""
         model = self._model()

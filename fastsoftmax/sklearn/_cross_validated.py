@@ -118,7 +118,9 @@ class SoftmaxRegressionCV(LinearClassifier):
         for_splitter, for_scorer = _scorers.route(
             self, "fit", self._scorer(X), sample_weight=sample_weight, groups=groups, **params
         )
-        data, X, y = self._read(X, y, sample_weight)
+        data, X, y = self._read(X, y, sample_weight, for_splitter.get("groups"))
+        if (group_labels := data.samples.group_labels) is not None:  # read in one graph with X
+            for_splitter["groups"] = group_labels[_groups(data.samples)]
         if isinstance(self.class_weight, str):  # scikit-learn balances all the rows, not each fold
             totals = sums.class_totals(data.samples)
             weights = class_weights(self.class_weight, data.classes, totals)
@@ -211,17 +213,10 @@ class SoftmaxRegressionCV(LinearClassifier):
         if scoring in list(_OWN_SCORES):
             name, sign = _OWN_SCORES[scoring]
             return lambda model: sign * score(split.test, model, name)
-        assert isinstance(data.samples, Samples)
-        codes, n_rows = data.samples.y, len(test)
-        absent = np.setdiff1d(codes, codes[test]) if isinstance(scoring, str) else codes[:0]
-        test = np.r_[test, [np.argmax(codes == code) for code in absent]].astype(np.intp)
-        options = _scorers.of_rows(params, len(codes), test)
-        if (
-            len(absent) or "sample_weight" in options
-        ):  # rows without weight tell it of those classes
-            weights = np.ravel(options.get("sample_weight", 1.0))
-            options["sample_weight"] = weights * (np.arange(len(test)) < n_rows)
-        scorer, X, y = _scorers.for_classes(self._scorer(X), data.classes), X[test], y[test]
+        options = _scorers.of_rows(params, len(y), test)
+        # A fold may lack some of the classes.
+        scorer = _scorers.for_classes(self._scorer(X), data.classes, labels=data.classes)
+        X, y = X[test], y[test]
 
         def judge(model: Model) -> float:
             estimator = SoftmaxRegression(C=model.C, l1_ratio=model.l1_ratio)
@@ -275,3 +270,8 @@ def _labels(block: Samples) -> NDArray:
             "y must be labels, not an array of targets: fastsoftmax.fit_cv takes those"
         )
     return block.y
+
+
+@over_blocks(lambda *parts: np.concatenate(parts))
+def _groups(block: Samples) -> Any:
+    return block.groups

@@ -16,14 +16,18 @@ from sklearn.utils.metadata_routing import (
 )
 
 
-def for_classes(scorer: Any, classes: NDArray) -> Any:
-    """Of two classes the last is the positive one, unless the scorer names another."""
-    metric, given = getattr(scorer, "_score_func", None), getattr(scorer, "_kwargs", {})
-    if len(classes) != 2 or not metric or "pos_label" not in inspect.signature(metric).parameters:
+def for_classes(scorer: Any, classes: NDArray, **known: Any) -> Any:
+    """Give the metric what is `known`, and the last of two classes as the positive one.
+
+    The scorer's own arguments win.
+    """
+    if not (metric := getattr(scorer, "_score_func", None)):
         return scorer
-    if given.get("average", "binary") == "binary":
-        scorer = copy.copy(scorer)
-        scorer._kwargs = {"pos_label": classes[-1], **given}
+    parameters = inspect.signature(metric).parameters
+    if len(classes) == 2 and scorer._kwargs.get("average", "binary") == "binary":
+        known["pos_label"] = classes[-1]
+    scorer = copy.copy(scorer)
+    scorer._kwargs = {name: known[name] for name in known if name in parameters} | scorer._kwargs
     return scorer
 
 

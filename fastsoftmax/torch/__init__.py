@@ -9,7 +9,7 @@ from torch import Tensor
 from .._kernels.linear import token_formulas as _column
 from .._linear.scores import Scores
 from . import _divergence, _linear_loss, _logits, _scores
-from ._checks import check_layer, check_shape, check_tensors, needs_grad
+from ._checks import check_constants, check_layer, check_shape, check_tensors, needs_grad
 from ._gradients import is_chunked
 from ._tensors import rows_of, working_dtype
 
@@ -71,6 +71,9 @@ def linear_cross_entropy(
     """
     tensors = {"input": input, "linear_weight": linear_weight, "linear_bias": linear_bias}
     check_tensors(**tensors, target=target, weight=weight)
+    check_constants(
+        label_smoothing=label_smoothing, softcap=softcap, z_loss=z_loss, skip_below=skip_below
+    )
     check_layer(input, linear_weight, "input and linear_weight", linear_weight.dim())
     rows, classes = input.shape[:-1], linear_weight.shape[:-1]
     check_shape(linear_bias, classes, "linear_bias")
@@ -133,6 +136,7 @@ def linear_scores(
     (tensor([4., 1.]), tensor([ 0, -1]))
     """
     check_tensors(input=input, linear_weight=linear_weight, linear_bias=linear_bias, target=target)
+    check_constants(temperature=temperature, softcap=softcap)
     check_layer(input, linear_weight, "input and linear_weight")
     check_shape(linear_bias, linear_weight.shape[:1], "linear_bias")
     if target.is_floating_point():
@@ -179,8 +183,9 @@ def linear_kl_div(
         `beta * KL(t || m) + (1 - beta) * KL(s || m)`, where `m = beta * t + (1 - beta) * s`.
     where : boolean Tensor of shape (...), optional
         The rows that count. The others give 0, and are never read.
-    reduction : {"mean", "sum", "none"}
-        "mean" divides by the rows that count.
+    reduction : {"mean", "batchmean", "sum", "none"}
+        "mean" divides by the rows that count. That is `kl_div`'s "batchmean" of those rows. As in
+        PyTorch, "batchmean" of a batch of sequences without `where` divides by the sequences.
 
     Returns
     -------
@@ -196,6 +201,7 @@ def linear_kl_div(
     layer = {"input": input, "linear_weight": linear_weight, "linear_bias": linear_bias}
     check_tensors(**layer, teacher_input=teacher_input, teacher_weight=teacher_weight)
     check_tensors(teacher_bias=teacher_bias, where=where)
+    check_constants(temperature=temperature, beta=beta)
     check_layer(input, linear_weight, "input and linear_weight")
     check_layer(teacher_input, teacher_weight, "teacher_input and teacher_weight")
     rows, classes, width = input.shape[:-1], linear_weight.shape[:1], teacher_input.shape[-1:]
@@ -207,6 +213,9 @@ def linear_kl_div(
     if where is not None and where.is_floating_point():
         raise TypeError(f"where must be boolean, but has dtype {where.dtype}")
 
+    rows_per_sequence = 1
+    if reduction == "batchmean":
+        reduction, rows_per_sequence = "mean", math.prod(rows[1:]) if where is None else 1
     flat = _as_rows(input)
     counts = flat.new_ones(len(flat), dtype=torch.bool) if where is None else where.flatten().bool()
     teacher = _as_rows(teacher_input), teacher_weight, teacher_bias
@@ -219,7 +228,7 @@ def linear_kl_div(
         *(counts, temperature, beta, reduction),
         [is_fused and needs_grad(tensor) for tensor in layer.values()],
     )[0]
-    return loss.reshape(rows) if reduction == "none" else loss
+    return loss.reshape(rows) if reduction == "none" else loss * rows_per_sequence
 
 
 def cross_entropy(
@@ -252,6 +261,7 @@ def cross_entropy(
     tensor([4., 4.])
     """
     check_tensors(input=input, target=target, weight=weight)
+    check_constants(label_smoothing=label_smoothing)
     if size_average is not None or reduce is not None:  # which PyTorch has deprecated
         is_mean = size_average is None or size_average
         reduction = ("mean" if is_mean else "sum") if reduce is None or reduce else "none"

@@ -1,5 +1,7 @@
 """The checks that need no tensor's values, so that `torch.compile` can trace them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
@@ -50,3 +52,13 @@ def check_tensors(**tensors: Tensor | None) -> None:
             raise NotImplementedError("fastsoftmax.torch has no forward-mode derivatives")
         elif name in _CONSTANT and needs_grad(tensor):
             raise ValueError(f"{name} requires a gradient, which is not computed: detach it")
+
+
+def check_constants(**numbers: Any) -> None:
+    """An operator's schema would silently take a tensor's value, and leave out its gradient."""
+    for name, number in numbers.items():
+        if isinstance(number, Tensor) and needs_grad(number):
+            raise ValueError(
+                f"{name} requires a gradient, which is not computed: detach it, or to learn a "
+                "temperature, divide input and linear_bias by it yourself"
+            )

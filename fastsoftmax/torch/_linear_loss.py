@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._linear.job import Wanted
@@ -17,6 +16,7 @@ from ._tensors import (
     operator,
     read_loss,
     refuse_second_derivative,
+    rows_that_count,
     working_dtype,
 )
 
@@ -58,7 +58,7 @@ def _compute(inputs: tuple, factors: Tensor | None = None) -> tuple[Tensor, ...]
 
 def _counts(inputs: list[Any] | tuple) -> Tensor | None:
     target, ignore_index = inputs[3], inputs[6]
-    return None if target.is_floating_point() else torch.ne(target, ignore_index)
+    return None if target.is_floating_point() else rows_that_count(target, ignore_index)
 
 
 @operator("linear_cross_entropy", f"({ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)")

@@ -15,6 +15,7 @@ from ._tensors import (
     read_loss,
     refuse_second_derivative,
     rows_of,
+    rows_that_count,
     with_pytorchs_names,
     working_dtype,
 )
@@ -39,7 +40,7 @@ def _compute(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
 def _times_upstream(grad: Tensor, upstream: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """An ignored row's upstream gradient is never read."""
     if not target.is_floating_point():
-        upstream = torch.where(target != ignore_index, upstream, 0)
+        upstream = torch.where(rows_that_count(target, ignore_index), upstream, 0)
     return grad * (upstream.unsqueeze(class_axis(grad)) if upstream.dim() else upstream)
 
 

@@ -93,6 +93,11 @@ def rows_of(logits: Tensor) -> tuple[int, ...]:
     return (*logits.shape[: class_axis(logits)], *logits.shape[class_axis(logits) + 1 :])
 
 
+def rows_that_count(labels: Tensor, ignore_index: int) -> Tensor:
+    """Compared in the labels' own dtype, -100 would wrap round to the uint8 label 156."""
+    return labels.long() != ignore_index
+
+
 @functools.lru_cache
 def strict(options: Options) -> Options:
     """An overflow has to show as NaN, or `GradScaler` would take the step."""

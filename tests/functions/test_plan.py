@@ -78,13 +78,9 @@ def test_an_unknown_operation_fails():
         apply(0, np.ones(3), None, 1.0, None, None)
 
 
-def test_frames_keep_their_dtype_and_warn_of_another_order():
+def test_frames_keep_their_dtype():
     a = pd.DataFrame(np.float32([[0, 1], [2, 3]]), columns=["u", "v"])
     assert_array_equal(fs.softmax(a, 1), fs.softmax(a.to_numpy(), 1), strict=True)
-    with pytest.warns(fs.DataWarning, match="indexes of a and b"):
-        fs.logsumexp(a, b=a[::-1])
-    with pytest.warns(fs.DataWarning, match="p and grad have the same columns"):
-        fs.softmax_backward(a, a[["v", "u"]], 1)
 
 
 @pytest.mark.parametrize(

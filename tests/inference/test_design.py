@@ -111,3 +111,102 @@ def test_a_design_that_has_no_such_effects_is_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             summary.marginal_effects(frame, design=design)
+
+
+def summary_of(X, y=PARTY):
+    return fs.summarize(fs.fit(X, y, C=inf), X, y)
+
+
+@pytest.mark.parametrize(
+    ("formula", "term"),
+    [
+        ("age + I(age**2)", "square of 'age'"),
+        ("selfLR + age + I(age**2 / 100)", "square of 'age'"),
+        ("poly(age, 2)", "square of"),
+        ("age * rich", "product of 'age' and 'rich"),
+        ("town * rich", "product of"),
+        ("scale(age) + selfLR + center(age):center(selfLR)", "product of"),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_effects_of_columns_that_move_together_need_the_design(formula, term, dtype):
+    X = model_matrix(formula, PEOPLE).drop(columns="Intercept").astype(dtype)
+    for rows in X, X.mean().to_frame().T:
+        with pytest.raises(ValueError, match=f"include the {term}.*design="):
+            summary_of(X).marginal_effects(rows)
+
+
+def test_dummies_that_exclude_or_contain_each_other_are_no_products():
+    X = model_matrix("age + school + I(educ > 6) + I(income > 9) + I(income > 19)", PEOPLE)
+    X = X.drop(columns="Intercept").assign(
+        time=1.7e9 + np.arange(944), cell=1e6 * (ANES.index == 5) + ANES.selfLR
+    )
+    assert summary_of(X).marginal_effects(X).notna().all(axis=None)
+
+
+SCHOOLS = ["school_graduate", "school_high"]
+
+
+def dummies(frame):
+    columns = pd.get_dummies(frame[["age", "school"]], drop_first=True)
+    return columns.reindex(columns=["age", *SCHOOLS], fill_value=False)
+
+
+@pytest.mark.parametrize("levels", [None, ["absent", "college", "graduate", "high", "none"]])
+def test_a_design_that_finds_the_levels_in_its_input(levels):
+    text = PEOPLE.astype({"school": str})
+    frame = text.assign(school=pd.Categorical(text.school, levels)) if levels else text
+    effects = summary_of(dummies(text)).marginal_effects(frame, design=dummies)
+    pd.testing.assert_frame_equal(effects, effects_of("age + school", text))
+
+
+def test_a_design_of_codes():
+    def codes(frame):
+        return frame.school.astype("category").cat.codes.to_frame("code")
+
+    text = PEOPLE.astype({"school": str})
+    model = fs.fit(codes(text), PARTY, C=inf)
+    effects = summary_of(codes(text)).marginal_effects(text, design=codes)
+    p = model.predict_proba([[0], [1], [2]])
+    assert_allclose(effects.coef, (p[1:] - p[0]).T.ravel(), 1e-6)
+
+    def in_order_of_appearance(frame):
+        return pd.DataFrame({"code": pd.factorize(frame.school[::-1])[0][::-1]})
+
+    with pytest.raises(ValueError, match="depend on the other rows"):
+        summary_of(codes(text)).marginal_effects(text, design=in_order_of_appearance)
+    with pytest.raises(ValueError, match="has one level in X"):
+        summary_of(codes(text)).marginal_effects(text[text.school == "high"], design=codes)
+
+
+def test_a_polars_frame_keeps_the_order_of_its_enum():
+    frame = pl.from_pandas(PEOPLE[["age", "school"]].astype({"school": str}))
+    frame = frame.cast({"school": pl.Enum(["high", "college", "graduate"])})
+    expected, X = effects_of("age + school"), model_matrix("age + school", frame)
+
+    def by_hand(frame):
+        code = frame["school"].to_physical()
+        return frame.select("age", college=code == 1, graduate=code == 2)
+
+    for columns, design in (
+        (by_hand(frame), by_hand),
+        (X.drop("Intercept"), X.model_spec.get_model_matrix),
+    ):
+        effects = summary_of(columns).marginal_effects(frame, design=design)
+        pd.testing.assert_frame_equal(effects, expected)
+
+
+@pytest.mark.parametrize("ends", [(1, 1e9), (1e-9, 1e9)])
+def test_the_slope_of_a_logarithm_over_many_decades(rng, ends):
+    frame = pd.DataFrame({"x": np.geomspace(*ends, 944)})
+    model = fs.fit(np.log(frame), y := PARTY == 0, C=inf)
+    p = model.predict_proba(np.log(frame)).prod(axis=1)
+    effects = summary_of(np.log(frame), y).marginal_effects(frame, design=np.log)
+    assert_allclose(effects.coef.iloc[1], np.diff(model.coef[:, 0]) * np.mean(p / frame.x), 1e-4)
+
+
+@pytest.mark.parametrize("x", [ANES.age - 19, ANES.educ - 1])
+def test_an_infinite_slope_is_refused(x):
+    frame = x.to_frame("x")
+    with pytest.raises(ValueError, match="no finite derivative where 'x' is 0"):
+        summary_of(np.sqrt(frame)).marginal_effects(frame, design=np.sqrt)

@@ -77,7 +77,9 @@ def test_the_printed_test_leaves_out_a_constant_among_the_columns():
     notes = []
     for rows, fit_intercept in (X.join(dummies), False), (X.join(dummies.iloc[:, 1]), True):
         model = fs.fit(rows, Y, C=inf, fit_intercept=fit_intercept)
-        notes.append(str(fs.summarize(model, rows, Y, robust=True)).splitlines()[-2])
+        summary = fs.summarize(model, rows, Y, robust=True)
+        notes.append(str(summary).splitlines()[-2])
+        assert notes[-1].endswith("({1}) {0:.2f}, p {2:.3g}".format(*summary.wald_test()))
     assert notes[0] == notes[1]
 
 
@@ -112,8 +114,10 @@ def test_intervals_cover_and_tests_keep_their_level(rng, is_clustered):
 def test_clustered_noise_with_large_weights_is_not_significant(rng):
     noise = rng.normal(size=(944, 2))
     model = fs.fit(noise, Y % 4, C=inf, sample_weight=WEIGHTS)
-    summary = fs.summarize(model, noise, Y % 4, sample_weight=WEIGHTS, cluster=ROWS)
+    options = {"sample_weight": WEIGHTS, "cluster": ROWS, "weights": "frequency"}
+    summary = fs.summarize(model, noise, Y % 4, **options)
     assert summary.wald_test().p > 0.05
+    assert np.isnan(summary.lr_test.p)
     assert (
         str(summary)
         .splitlines()[-2]
@@ -121,10 +125,48 @@ def test_clustered_noise_with_large_weights_is_not_significant(rng):
     )
 
 
-def test_fractional_frequencies_with_robust_errors_warn():
-    for y, options in (Y, {"sample_weight": WEIGHTS}), (0.93 * np.eye(7)[Y] + 0.01, {}):
-        with pytest.warns(fs.DataWarning, match='weights="sampling"'):
-            fs.summarize(fs.fit(X, y, C=inf, **options), X, y, robust=True, **options)
+@pytest.mark.parametrize("tol", [1e-6, 1e-3])
+def test_dummies_that_each_lie_in_one_cluster_have_no_errors(rng, tol, solver):
+    rows, y = np.c_[rng.normal(size=944), GROUPS == 0, GROUPS == 1], rng.integers(2, size=944)
+    summary = fs.summarize(fs.fit(rows, y, C=inf, tol=tol), rows, y, cluster=GROUPS)
+    assert np.isnan([summary.wald_test().p, summary.wald_test(["x1", "x2"]).p]).all()
+    assert np.isnan(summary.to_frame().se).tolist() == [False, True, True, False]
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": GROUPS, "use_correction": False}}
+    theirs = MNLogit(y, np.c_[rows, np.ones(944)]).fit(disp=0, **options)
+    assert_allclose(summary.coef_se[0, 0], theirs.bse[0, 0] * (41 / 40) ** 0.5, 10 * tol)
+
+
+def test_class_weights_get_the_sandwich_and_keep_the_tests_level(rng):
+    rejected = []
+    for _ in range(400):
+        rows, y = rng.normal(size=(600, 1)), rng.random(600) < 0.1
+        model = fs.fit(rows, y, C=inf, class_weight="balanced")
+        rejected.append(fs.summarize(model, rows, y).wald_test().p < 0.05)
+    assert_allclose(np.mean(rejected), 0.05, atol=0.03)
+    assert_allclose(
+        fs.summarize(model, rows, y).to_frame(),
+        sampled(rows, y, 1 / np.bincount(y)[y * 1]).to_frame(),
+        1e-6,
+    )
+
+
+def test_frequencies_beside_class_weights_are_repeated_rows():
+    counts = 1 + ROWS % 3
+    model = fs.fit(X, Y, C=inf, sample_weight=counts, class_weight="balanced")
+    summary = fs.summarize(model, X, Y, sample_weight=counts)
+    repeated = fs.summarize(model, X.loc[ROWS.repeat(counts)], Y.repeat(counts))
+    assert_allclose(summary.covariance, repeated.covariance, 1e-8)
+    assert summary.n_samples == pytest.approx(counts.sum())
+    assert np.isnan([summary.aic, summary.lr_test.p]).all()
+
+
+def test_weights_that_are_not_whole_need_their_kind_named():
+    shares = 0.93 * np.eye(7)[Y] + 0.01
+    for y, weights in (Y, WEIGHTS), (Y, WEIGHTS + 1e7), (Y, WEIGHTS * 1e-12), (shares, None):
+        model = fs.fit(X, y, C=inf, sample_weight=weights)
+        for options in {}, {"robust": True}, {"cluster": GROUPS}:
+            with pytest.raises(ValueError, match=r'weights="sampling".*weights="frequency"'):
+                fs.summarize(model, X, y, sample_weight=weights, **options)
     with pytest.raises(ValueError, match="weights must be one of"):
         fs.summarize(fs.fit(X, Y, C=inf), X, Y, weights="pweight")
 
@@ -154,11 +196,10 @@ def test_a_separating_feature_has_no_robust_error(options):
     assert summary.wald_test("selfLR").p < 1e-9
 
 
-def test_unweighted_effects_of_a_weighted_summary_warn():
+def test_the_effects_of_a_weighted_summary_need_weights():
     summary = sampled(X, Y, WEIGHTS)
-    with pytest.warns(fs.DataWarning, match="plain mean"):
-        plain = summary.marginal_effects(X)
-    assert_allclose(plain, summary.marginal_effects(X, sample_weight=1))
+    with pytest.raises(ValueError, match="sample_weight=1 for a plain mean"):
+        summary.marginal_effects(X)
     summary.marginal_effects(X.mean().to_frame().T)
 
 

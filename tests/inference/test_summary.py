@@ -1,5 +1,6 @@
 """`summarize`, against Stata, statsmodels and numerical derivatives."""
 
+import dataclasses
 import pickle
 from math import inf
 from xml.etree import ElementTree
@@ -38,7 +39,8 @@ ERRORS = [{}, {"robust": True}, {"cluster": GROUPS}]
 
 
 def summary_of(X, y, sample_weight=None, offset=None, **options):
-    asked = {n: options.pop(n) for n in ("reference", "robust", "cluster", "level") if n in options}
+    names = "reference", "robust", "cluster", "level", "weights"
+    asked = {name: options.pop(name) for name in names if name in options}
     model = fs.fit(X, y, C=inf, sample_weight=sample_weight, offset=offset, **options)
     return fs.summarize(model, X, y, sample_weight=sample_weight, offset=offset, **asked)
 
@@ -81,7 +83,9 @@ def test_a_two_by_two_table_has_the_textbook_error():
     )
     rows, labels = [[0], [0], [1], [1]], ["a", "b", "a", "b"]
     assert_allclose(summary_of(rows, labels, sample_weight=[20, 10, 5, 15]).coef_se, expected)
-    weighted = summary_of(rows, labels, sample_weight=[4, 10, 1, 15], class_weight={"a": 5})
+    weighted = summary_of(
+        rows, labels, sample_weight=[4, 10, 1, 15], class_weight={"a": 5}, weights="frequency"
+    )
     assert_allclose(weighted.coef_se, expected)
     through_zero = summary_of([[1]], [[5, 15]], fit_intercept=False)
     assert_allclose(through_zero.covariance, [[1 / 5 + 1 / 15]])
@@ -109,7 +113,7 @@ def test_bad_input_is_named():
         summary_of(X, Y, reference=9)
     with pytest.raises(ValueError, match=r"y\[0\] is 7, which is not one of the classes"):
         fs.summarize(fs.fit(X, Y, C=inf), X, Y + 1)
-    with pytest.warns(fs.ConvergenceWarning, match="unreliable"):
+    with pytest.raises(ValueError, match=r"stopped short of its optimum.*start=model"):
         summary_of(X, Y, callback=lambda model: True)
     for level in 0, 1, 95, np.nan:
         with pytest.raises(ValueError, match="level must be between 0 and 1"):
@@ -119,7 +123,7 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="944 rows, but cluster has 2"):
         summary_of(X, Y, cluster=["a", "b"])
     with pytest.raises(ValueError, match=r"weights add up to 0\.5"):
-        summary_of(X, Y, robust=True, sample_weight=0.5 / len(Y))
+        summary_of(X, Y, robust=True, sample_weight=0.5 / len(Y), weights="frequency")
     with pytest.raises(ValueError, match="order differs"):
         summary_of(X, Y).marginal_effects(X.iloc[:, ::-1])
 
@@ -140,11 +144,9 @@ def test_it_agrees_with_statsmodels(ours, theirs, factor):
     summary = summary_of(X, Y, level=0.9, **ours)
     fitted = MNLogit(Y, X.assign(const=1.0)).fit(disp=0, tol=1e-12, **theirs)
     assert_allclose(summary.covariance, factor * np.asarray(fitted.cov_params()), 1e-5, 1e-10)
-    assert_allclose(
-        statistics_of(summary),
-        [944, fitted.aic, fitted.bic, fitted.prsquared, fitted.llr, 30, fitted.llr_pvalue],
-        rtol=1e-5,
-    )
+    lr_test = (np.nan, 30, np.nan) if ours else (fitted.llr, 30, fitted.llr_pvalue)
+    expected = [944, fitted.aic, fitted.bic, fitted.prsquared, *lr_test]
+    assert_allclose(statistics_of(summary), expected, rtol=1e-5)
     effects, expected = summary.marginal_effects(X), fitted.get_margeff()
     assert effects.index.tolist() == [(k, name) for k in range(7) for name in X]
     assert_allclose(effects.coef, expected.margeff.T.ravel(), 1e-5)
@@ -191,7 +193,8 @@ def test_an_offset_with_two_classes_is_that_of_a_logit(rng):
     full = Logit(y, X.assign(const=1.0), offset=offset - 15).fit(**options)
     null = Logit(y, np.ones(len(y)), offset=offset - 15).fit(**options)
     assert_allclose(summary.to_frame().se, full.bse * (944 / 943) ** 0.5, 1e-6)
-    assert_allclose(summary.lr_test.statistic, 2 * (full.llf - null.llf))
+    plain = summary_of(X, y, offset=np.c_[0 * offset, offset])
+    assert_allclose(plain.lr_test.statistic, 2 * (full.llf - null.llf))
     assert_allclose(summary.pseudo_r2, 1 - full.llf / null.llf)
 
 
@@ -255,6 +258,7 @@ def test_a_far_out_cell_or_a_row_without_weight_changes_nothing(rng):
     X, y, *_ = make_problem(rng, 300, 3, 3)
     model = fs.fit(X, y, C=inf)
     wild, labels = np.r_[X, [[1e12, 0, 0], [1e200] * 3]], np.r_[y, model.coef[:, 0].argmax(), 0]
+    model.history = np.empty(0)  # the mean loss of 300 rows, where there are now 301
     summary = fs.summarize(model, wild, labels, sample_weight=np.arange(302) < 301)
     assert_allclose(summary.covariance, fs.summarize(model, X, y).covariance, atol=1e-12)
 
@@ -276,13 +280,20 @@ def test_blocks_and_chunks_of_any_size_give_the_same(errors, monkeypatch):
     assert_allclose(in_parts.marginal_effects(blocks), effects, 1e-8)
 
 
-def test_other_data_than_the_fits_is_warned_of():
-    rows, labels = [[0]] * 3 + [[1]] * 3, [0, 0, 1, 0, 1, 1]
-    model = fs.fit(rows, labels, C=inf, sample_weight=[20, 1, 10, 5, 15, 1])
-    with pytest.warns(fs.DataWarning, match="not at the optimum of this data"):
-        fs.summarize(model, rows, labels)
-    with pytest.warns(fs.DataWarning, match="not at the optimum of this data"):
-        fs.summarize(fs.fit(X, Y, C=inf), X[5:], Y[5:])
+@pytest.mark.parametrize("tol", [1e-6, 1e-2])
+def test_other_data_than_the_fits_is_refused(tol, solver):
+    weights, offset = 1 + np.arange(944) % 5, np.outer(X.age > 40, np.arange(7) / 7)
+    model = fs.fit(X, Y, C=inf, sample_weight=weights, offset=offset, tol=tol)
+    given = {"X": X, "y": Y, "sample_weight": weights, "offset": offset}
+    exact = summary_of(**given)
+    assert_allclose(fs.summarize(model, **given).coef_se, exact.coef_se, 0.05)
+    fewer = {name: value[20:] for name, value in given.items()}
+    for changes in {"sample_weight": None}, {"offset": 0}, {"X": X + 0.3 * (X > 3)}, fewer:
+        with pytest.raises(ValueError, match="not at the optimum of this data"):
+            fs.summarize(model, **given | changes)
+    forgetful = dataclasses.replace(model, history=np.empty(0), gap=0.0)
+    with pytest.raises(ValueError, match="not at the optimum of this data"):
+        fs.summarize(forgetful, **fewer)
 
 
 def test_separation_gives_a_warning_and_spoils_no_other_error():

@@ -84,7 +84,7 @@ def test_a_text_column_or_missing_value_is_named(make, values, error):
         pa.chunked_array([pa.array(part).dictionary_encode() for part in (WORDS[:2], WORDS[2:])]),
         pd.Series(CODES * 10 - 7, dtype="Int64"),
         CODES + 2**60,
-        CODES / 2,
+        CODES / 2 + 0.5,
         CODES[:, None],
         np.array(DAYS, "datetime64[ns]"),
         DAYS,

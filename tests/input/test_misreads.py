@@ -1,6 +1,7 @@
 """Input that could be misread is read rightly, refused, or warned of."""
 
 import dataclasses
+import io
 import re
 
 import dask.array as da
@@ -33,30 +34,22 @@ each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
 @each_call
-@pytest.mark.parametrize("form", [pd.DataFrame, lambda frame: dd.from_pandas(frame, 3)])
-def test_indexes_in_another_order_are_paired_by_position_with_a_warning(call, form):
-    with pytest.warns(fs.DataWarning, match="X and y hold the same labels in another") as caught:
-        result = call(form(FRAME), pd.Series(Y, index=np.roll(FRAME.index, 1)))
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_allclose(result, call(X, Y))
-    assert_allclose(call(form(FRAME), pd.Series(Y, index=FRAME.index + 1)), result)
-
-
-def test_every_pair_of_indexes_is_compared():
-    backwards = FRAME.index[::-1]
-    with pytest.warns(fs.DataWarning, match="y and sample_weight hold"):
-        fs.fit(X, pd.Series(Y), sample_weight=pd.Series(1.0, backwards))
-    with pytest.warns(fs.DataWarning, match="X and offset hold"):
-        MODEL.predict(FRAME, offset=pd.DataFrame(X, backwards))
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda frame: dd.from_pandas(frame, 2)])
+def test_a_categorical_of_numbers_is_refused(call, form):
+    with pytest.raises(ValueError, match=r"\['b'\] of X are categorical.*get_dummies"):
+        call(form(FRAME.astype({"b": "category"})), Y)
 
 
 @each_call
-@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda frame: dd.from_pandas(frame, 2)])
-def test_categorical_codes_are_used_as_numbers_with_a_warning(call, form):
-    frame = form(FRAME.astype({"b": "category"}))
-    with pytest.warns(fs.DataWarning, match=r"\['b'\] of X are categorical"):
-        result = call(frame, Y)
-    assert_allclose(result, call(X, Y))
+def test_an_index_is_no_feature(call):
+    labelled = FRAME.set_axis(pd.Index(Y * 100 + np.arange(60), name="id"))
+    for table in pa.table(labelled), pa.table(labelled.rename_axis(None)):
+        assert table.num_columns == 4
+        assert_allclose(call(table, Y), call(X, Y))
+    text = labelled.rename_axis(None).to_csv()
+    for frame in pl.DataFrame(table), pd.read_csv(io.StringIO(text)), pl.read_csv(text.encode()):
+        with pytest.raises(ValueError, match="were a pandas index"):
+            call(frame, Y)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +96,7 @@ def test_labels_that_could_equal_no_class_are_refused(y):
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (Y / 10, np.float32(Y / 10)),
+        (Y + 0.1, np.float32(Y + 0.1)),
         (Y.astype("M8[D]").tolist(), pd.Series(Y.astype("M8[D]").astype("M8[ns]"))),
         (Y.astype("m8[s]"), pd.Series(list(Y.astype("m8[s]").astype("m8[ns]")), dtype=object)),
         (Y, Y * 1.0),
@@ -122,11 +115,9 @@ def test_scoring_labels_of_another_coding_warns():
         assert MODEL.score(X, Y + 10) == 0
 
 
-def test_what_is_only_known_late_or_by_name_warns_too():
-    with pytest.warns(fs.DataWarning, match="categorical"):
+def test_categories_that_dask_has_yet_to_see_are_refused_too():
+    with pytest.raises(ValueError, match="categorical"):
         MODEL.predict(dd.from_pandas(FRAME, 2).astype({"a": "category"}))
-    with pytest.warns(fs.DataWarning, match="were a pandas index"):
-        fs.fit(pa.table(FRAME.sample(frac=1, random_state=0)), Y)
 
 
 @pytest.mark.parametrize(
@@ -144,11 +135,19 @@ def test_what_is_no_real_number_is_refused(features, message):
         fs.fit(features, Y)
 
 
-def test_cross_entropy_warns_of_rows_and_columns_in_another_order():
-    with pytest.warns(fs.DataWarning, match="logits and y hold the same labels"):
-        fs.cross_entropy(FRAME, pd.Series(Y, FRAME.index[::-1]))
-    with pytest.warns(fs.DataWarning, match="same columns in another order"):
-        fs.cross_entropy(FRAME, FRAME.abs()[list("cab")])
+@pytest.mark.parametrize("shape", [(60,), (60, 1)])
+@pytest.mark.parametrize("dtype", [int, bool, np.uint8])
+def test_log_odds_with_binary_labels_are_refused(shape, dtype):
+    log_odds, y = X[:, 0].reshape(shape), (Y == 1).astype(dtype).reshape(shape)
+    for loss in fs.cross_entropy, fs.cross_entropy_grad:
+        with pytest.raises(ValueError, match="binary loss") as error:
+            loss(log_odds, y)
+    advised = eval(
+        re.search("pass (.*) as the logits", str(error.value))[1], {"np": np, "z": log_odds}
+    )
+    assert_allclose(fs.cross_entropy(advised, y), np.mean(np.logaddexp(0, log_odds) - y * log_odds))
+    with pytest.raises(ValueError, match="binary loss"):
+        fs.loss_grad(X, y.reshape(-1, 1), COEF[:1])
 
 
 def test_a_frame_of_targets_is_matched_by_name():
@@ -156,23 +155,24 @@ def test_a_frame_of_targets_is_matched_by_name():
     model = dataclasses.replace(MODEL, class_names=list(targets))
     assert model.score(X, targets[["z", "x", "y"]]) == MODEL.score(X, Y)
     assert MODEL.score(X, pd.get_dummies(Y)[[2, 0, 1]]) == MODEL.score(X, Y)
-    with pytest.raises(ValueError, match=r"columns of y are \['x', 'z'\]"):
+    with pytest.raises(ValueError, match=r"y is labelled \['x', 'z'\]"):
         model.score(X, targets[["x", "z"]])
     with pytest.raises(ValueError, match=r"y\[0, 0\] is nan"):
         model.score(X, np.full((60, 3), np.nan))
 
 
 @pytest.mark.parametrize(
-    ("y", "cause"),
+    ("y", "kind", "cause"),
     [
-        (np.arange(60) % 35 / 10, "continuous"),
-        (np.arange(60), "identifier"),
-        ([f"user {i}" for i in range(60)], "identifier"),
+        (Y / 2, ValueError, r"proportions: pass np.c_\[1 - y, y\]"),
+        (np.arange(60) % 35 / 10, ValueError, "a continuous"),
+        (np.arange(60), fs.DataWarning, "an identifier"),
+        ([f"user {i}" for i in range(60)], fs.DataWarning, "an identifier"),
     ],
 )
 @pytest.mark.parametrize("form", [np.asarray, da.from_array])
-def test_labels_that_are_no_classes_warn_before_the_work(y, cause, form):
-    with pytest.raises(fs.DataWarning, match=f"classes for 60 rows, so it looks like an? {cause}"):
+def test_labels_that_are_no_classes_are_noticed_before_the_work(y, kind, cause, form):
+    with pytest.raises(kind, match=f"classes for 60 rows, .* looks like {cause}"):
         fs.fit(form(X), y, callback=lambda model: pytest.fail("it began"))
 
 

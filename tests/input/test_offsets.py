@@ -140,8 +140,35 @@ def test_columns_that_do_not_name_the_classes():
     predict([3, 1, 2], classes=[1.0, 2.0, 3.0], order=(2, 0, 1))
     days = pd.date_range("2020-01-01", periods=3)
     predict(days[::-1], classes=days, order=(2, 1, 0))
-    with pytest.warns(fs.DataWarning, match="matched by position"):
-        predict(["bus_fare", "car_fare", "rail_fare"])
-    for columns in ["car", "bus", "train"], ["bus", "bus", "rail"]:
-        with pytest.raises(ValueError, match="one column for each class, named after"):
+    for columns in ["Bus", "Car", "Rail"], ["car", "bus", "train"], ["bus", "bus", "rail"]:
+        with pytest.raises(ValueError, match="give it exactly those names"):
             predict(columns)
+
+
+def test_a_model_that_was_fitted_with_an_offset_needs_one(storage):
+    features, column = storage
+    model = fs.fit(features(X), Y, C=inf, offset=column(OFFSET))
+    summary, bare = (
+        fs.summarize(model, X, Y, offset=OFFSET),
+        fs.Model(model.coef, model.intercept, model.classes),
+    )
+    assert model.has_offset
+    assert_array_equal(model.predict_proba(X, offset=0), bare.predict_proba(X))
+    assert_allclose(
+        summary.marginal_effects(X, offset=0), summary.marginal_effects(X, offset=0 * X[:, :3])
+    )
+    for call in [
+        model.predict_proba,
+        model.predict,
+        model.decision_function,
+        model.predict_log_proba,
+        lambda X: model.predict_top_k(X, 1),
+        lambda X: model.score(X, Y),
+        lambda X: fs.summarize(model, X, Y),
+        summary.marginal_effects,
+    ]:
+        with pytest.raises(ValueError, match=r"fitted with an offset.*offset=0"):
+            call(X)
+    assert fs.fit_cv(X, Y, [1], offset=OFFSET).model.has_offset
+    for offset in None, 0, np.where(np.isfinite(OFFSET), 0, -inf):
+        assert not fs.fit(X, Y, offset=offset).has_offset

@@ -24,6 +24,13 @@ TOO_LARGE = {
     "summarize(model(100, 999), zeros(2000, 999), np.arange(2000) % 100)": "100 classes x 999",
     "model(10**4, 1).predict_proba(zeros(10**6, 1))": "1,000,000 rows and 10,000 classes",
     "softmax_jacobian(np.zeros(10**5))": "(100000, 100000)",
+    "softmax(zeros(10**6, 10**6), 1)": "(1000000, 1000000)",
+    "cross_entropy_grad(zeros(10**6, 10**6), zeros(10**6))": "(1000000, 1000000)",
+    "cross_entropy(zeros(10**12, 2), zeros(10**12), reduction='none')": "(1000000000000,)",
+    "loss_grad(zeros(1, 10**6), [0], zeros(10**6, 10**6))": "(1000000, 1000000)",
+    "sample([0, 1], size=10**12)": "(1000000000000,)",
+    "sample(zeros(2**31))": "2,147,483,648 entries",
+    "top_k(zeros(10**12, 2), 1)": "(1000000000000, 1)",
 }
 
 
@@ -72,6 +79,16 @@ def test_more_classes_than_float32_can_count_are_refused():
     coef = np.broadcast_to(np.float32(0), (2**24 + 1, 1))
     with pytest.raises(ValueError, match="16,777,217 classes, but the most is 16,777,216"):
         fs.linear_cross_entropy(np.ones((1, 1), np.float32), [0], coef)
+    for loss in fs.cross_entropy, fs.cross_entropy_grad:
+        with pytest.raises(ValueError, match="2,147,483,648 classes, but the most is 16,777,216"):
+            loss(np.broadcast_to(0.0, 2**31), 0)
+
+
+@pytest.mark.parametrize("Cs", [10**8, range(1, 10**8)])
+@pytest.mark.parametrize("function", [fs.fit_path, fs.fit_cv])
+def test_a_huge_grid_is_refused(function, Cs):
+    with pytest.raises(ValueError, match="more than 10,000 values of C"):
+        function([[0], [1]], [0, 1], Cs)
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])

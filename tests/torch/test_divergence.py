@@ -99,7 +99,7 @@ def test_opcheck(reduction):
         ({"where": torch.ones(N)}, "where must be boolean"),
         ({"beta": 1.5}, "beta"),
         ({"temperature": 0.0}, "temperature"),
-        ({"reduction": "batchmean"}, "reduction must be one of"),
+        ({"reduction": "average"}, "reduction must be one of"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -107,3 +107,15 @@ def test_bad_input_is_named(change, message):
     teacher = {"teacher_input": torch.ones(N, 3), "teacher_weight": torch.ones(K, 3)}
     with pytest.raises((TypeError, ValueError), match=message):
         ft.linear_kl_div(**student | teacher | change)
+
+
+@pytest.mark.parametrize("rows", [(N,), (2, N)])
+def test_batchmean_is_pytorchs(rows):
+    input, weight, teacher_weight = leaves((*rows, D), (K, D), (K, D))
+    log_s, t = F.linear(input, weight).log_softmax(-1), F.linear(input, teacher_weight).softmax(-1)
+    for where in None, torch.rand(rows) < 0.7:
+        ours = ft.linear_kl_div(
+            input, weight, input, teacher_weight, where=where, reduction="batchmean"
+        )
+        counted = ... if where is None else where
+        assert_close(ours, F.kl_div(log_s[counted], t[counted], reduction="batchmean"))

@@ -231,3 +231,15 @@ def test_loss_dtype_leaves_a_narrow_models_loss_unrounded():
     assert ft.linear_cross_entropy(x, layer, target).dtype == torch.bfloat16
     with pytest.raises(TypeError, match="loss_dtype must be"):
         ft.linear_cross_entropy(x, layer, target, loss_dtype=torch.long)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_uint8_label_is_not_mistaken_for_the_ignored_one(reduction):
+    target = torch.tensor([156, 3, 255], dtype=torch.uint8)  # -100 wraps round to the first
+    input, weight = tensors = leaves((3, D), (256, D))
+    expected = with_gradients(unfused(input, weight, target.long(), reduction=reduction), tensors)
+    for loss in (
+        ft.linear_cross_entropy(input, weight, target, reduction=reduction),
+        ft.cross_entropy(F.linear(input, weight), target, reduction=reduction),
+    ):
+        assert_close(with_gradients(loss, tensors), expected)

@@ -18,6 +18,7 @@ GROUPED = {"intermediate_size": 32, "num_key_value_heads": 1, "initializer_range
 CONFIGS = {
     "gpt2": {},
     "gemma2": GROUPED | {"head_dim": 8, "final_logit_softcapping": 2.0},
+    "bart": {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 32},
     "cohere": GROUPED | {"logit_scale": 0.0625},
 }
 
@@ -74,6 +75,11 @@ def test_a_head_that_is_more_than_a_product_is_refused(tmp_path):
         losses(FusedTrainer, model, tmp_path)
     with pytest.raises(ValueError, match="scales or changes its logits"):
         losses(FusedTrainer, small_model("cohere"), tmp_path)
+
+
+def test_a_model_that_does_not_shift_its_labels_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="the model's own loss is"):
+        losses(FusedTrainer, small_model("bart"), tmp_path)
 
 
 @pytest.fixture

@@ -384,3 +384,11 @@ def test_sparse_input_is_never_made_dense(rng):
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         fs.fit(**{"X": [[0], [1], [2]], "y": [0, 1, 1]} | options)
+
+
+def test_only_a_boolean_from_the_callback_stops_the_fit(rng):
+    X, y, *_ = make_problem(rng, 50, 2, 3)
+    for answer in 17, 1, "text", [0], np.ones(2), None, False:
+        assert fs.fit(X, y, callback=lambda model, answer=answer: answer).converged
+    for answer in True, np.True_, np.array(True):
+        assert fs.fit(X, y, callback=lambda model, answer=answer: answer).n_iter == 1

@@ -28,6 +28,7 @@ VERSION_1 = {
     "gap": np.nan,
     "penalty_factor": None,
     "class_names": None,
+    "has_offset": False,
 }
 VERSION_2 = VERSION_1 | {
     "classes": np.arange(3),
@@ -36,11 +37,12 @@ VERSION_2 = VERSION_1 | {
     "penalty_factor": np.array([0.0, 1.5]),
     "class_names": ["cat", "dog", "émeu"],
 }
+VERSION_3 = VERSION_2 | {"has_offset": True}
 
 
 @pytest.fixture
 def model():
-    return fs.Model(**VERSION_2)
+    return fs.Model(**VERSION_3)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_python_dates_are_saved_as_numpys(tmp_path):
     assert fs.Model.load(tmp_path / "m").classes.tolist() == days
 
 
-@pytest.mark.parametrize(("version", "expected"), [(1, VERSION_1), (2, VERSION_2)])
+@pytest.mark.parametrize(("version", "expected"), [(1, VERSION_1), (2, VERSION_2), (3, VERSION_3)])
 def test_every_format_version_still_loads(version, expected):
     assert_equal(vars(fs.Model.load(DATA / f"model-v{version}.npz")), expected)
 
@@ -90,7 +92,7 @@ def test_what_would_not_load_as_it_is_is_not_saved(model, tmp_path, changes):
         dataclasses.replace(model, **changes).save(tmp_path / "m")
 
 
-@pytest.mark.parametrize("version", [1, 2, "large"])
+@pytest.mark.parametrize("version", [1, 3, "large"])
 def test_a_damaged_file_gives_the_right_model_or_an_error(rng, model, tmp_path, version):
     source, path = DATA / f"model-v{version}.npz", tmp_path / "damaged.npz"
     if version == "large":  # an entry that is not read in one go
@@ -146,7 +148,9 @@ def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
         ({"a": 1}, "other arrays"),
         (entries | {"classes": entries["classes"].astype(object)}, "pickle"),
         (entries | {"intercept": np.zeros(2)}, "shapes do not agree"),
-        (entries | {"format_version": 3}, "version 3, which is newer"),
+        (entries | {"feature_names": np.empty((3 * 10**9, 0), str)}, "holds nothing"),
+        (entries | {"class_weight": np.empty((3 * 10**9, 0))}, "holds nothing"),
+        (entries | {"format_version": 4}, "version 4, which is newer"),
     ]:
         np.savez(path, **changed)
         with pytest.raises(ValueError, match=message):
