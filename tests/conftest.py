@@ -38,7 +38,7 @@ def nest(request):
 @pytest.fixture(params=["newton", "lbfgs"])
 def solver(request):
     """Run a test with each solver, by making every problem count as large for the second."""
-    forced = {"large": True, "without": ("newton",)} if request.param == "lbfgs" else {}
+    forced = {"large": True, "without": ("newton", "dual")} if request.param == "lbfgs" else {}
     with routes.force(**forced):
         yield request.param
 

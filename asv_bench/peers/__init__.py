@@ -3,6 +3,7 @@
 import time
 
 from . import (
+    cliffs,
     defaults,
     embedding,
     engine,
@@ -10,6 +11,7 @@ from . import (
     kernels,
     limits,
     many_classes,
+    optional_paths,
     out_of_core,
     paths,
     real_fits,
@@ -24,6 +26,8 @@ SECTIONS = {
     "small": ("performance.md", fits.small_sets),
     "real": ("performance.md", real_fits.measure),
     "penalties": ("performance.md", real_fits.sweep),
+    "cliffs": ("performance.md", cliffs.measure),
+    "optional": ("solvers.md", optional_paths.measure),
     "defaults": ("performance.md", defaults.measure),
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),

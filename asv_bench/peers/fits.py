@@ -90,15 +90,17 @@ def _batch_solver(solver, X, y, C, optimum, patience):
     return seconds, value / optimum - 1
 
 
-def _stochastic_solver(solver, X, y, C, optimum, patience):
+def _stochastic_solver(solver, X, y, C, optimum, patience, **options):
     """The same for a solver that cannot be watched: its epochs are extrapolated from its rate."""
     epochs, last = 5, (0, 1.0)
     while True:
-        seconds, value = logistic_regression(X, y, C, solver=solver, tol=0, max_iter=epochs)
+        seconds, value = logistic_regression(
+            X, y, C, solver=solver, tol=0, max_iter=epochs, **options
+        )
         gap = value / optimum - 1
-        if gap <= GAP or gap >= last[1]:
+        if gap <= GAP or (gap >= last[1] and last[0]):
             return seconds, gap
-        rate = math.log(last[1] / gap) / (epochs - last[0])
+        rate = math.log(max(last[1], 2 * gap) / gap) / (epochs - last[0])
         needed = epochs + math.ceil(math.log(gap / GAP) / rate)
         if seconds * needed / epochs > patience:
             return seconds, gap
@@ -109,21 +111,24 @@ def _l1_solver(solver, X, y, C, optimum, patience):
     """With L1, `tol` is lowered until the gap is what we promise, since liblinear penalises the
     intercept and gets little closer.
     """
-    options = {"l1_ratio": 1, "max_iter": 50, "intercept_scaling": 10}
-    for tol in 10.0 ** -np.arange(2, 7):
+    if solver == "saga":
+        return _stochastic_solver(solver, X, y, C, optimum, patience, l1_ratio=1)
+    options = {"l1_ratio": 1, "max_iter": 100, "intercept_scaling": 100}
+    for tol in 10.0 ** -np.arange(2, 9):
         seconds, value = logistic_regression(X, y, C, solver=solver, tol=tol, **options)
-        if (gap := value / optimum - 1) <= 10 * GAP or seconds > patience / 20:
+        if (gap := value / optimum - 1) <= 10 * GAP or seconds > min(patience, 2):
             break
     return seconds, gap
 
 
-def best_solver(solvers, X, y, C, optimum, l1=False, patience=LONGEST):
+def best_solver(solvers, X, y, C, optimum, l1=False, patience=LONGEST, quiet=False):
     """The fastest to reach the gap, or the closest if none does."""
     results = []
     for solver in solvers:
         run = _stochastic_solver if solver.startswith("sag") else _batch_solver
         seconds, gap = (_l1_solver if l1 else run)(solver, X, y, C, optimum, patience)
-        print(f"{solver}: {duration(seconds)} for a gap of {gap:.1e}", flush=True)
+        if not quiet:
+            print(f"{solver}: {duration(seconds)} for a gap of {gap:.1e}", flush=True)
         if reached := gap <= 1.5 * GAP:  # its own float32 objective may have been a little off
             patience = min(patience, seconds)
         results.append((0 if reached else gap, seconds, gap, solver))

@@ -1,5 +1,6 @@
 """A dense design matrix, of any real dtype and layout."""
 
+import copy
 import itertools
 import math
 from typing import Any, NoReturn, Self
@@ -44,6 +45,14 @@ class Dense(Design):
 
     def take(self, rows: Any) -> NDArray:
         return self.array[rows]
+
+    def narrowed(self, kept: NDArray) -> Self:
+        if kept.all():
+            return self
+        part = copy.copy(self)
+        part.array = self.array.compress(kept, axis=1)
+        part.shape = part.array.shape
+        return part
 
     def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
         columns = np.flatnonzero(limits < np.inf)

@@ -70,6 +70,10 @@ class Design(ABC):
         """A few rows, as a dense array."""
 
     @abstractmethod
+    def narrowed(self, kept: NDArray) -> Self:
+        """A copy of only the `kept` columns."""
+
+    @abstractmethod
     def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
         """The rows, columns and distances of the cells that are further than that from `origin`."""
 

@@ -100,7 +100,6 @@ class Sparse(Design):
         return part
 
     def narrowed(self, kept: NDArray) -> Self:
-        """A copy of only the `kept` columns."""
         first, stop = self.indptr[0], self.indptr[-1]
         entries = first + np.flatnonzero(kept[self.indices[first:stop]])
         part = copy.copy(self)

@@ -19,6 +19,7 @@ from .._kernels.linear.formulas import Task
 from .._kernels.linear.scratch import class_step
 from .._kernels.linear.sparse_gram import add_pair_grams
 from .._kernels.memory.blocks import aligned_zeros, matrix
+from .._runtime import routes
 from .._runtime.threads import count_shares
 from .draws import Draw, add_weighted_grams
 from .engine import Linear
@@ -32,7 +33,7 @@ MOST_SPARSE_ENTRIES = 1 << 24  # of a Hessian that is made from CSR rows, for ea
 def hessian(block: Samples, model: Linear, scale: float, kept: NDArray | None = None) -> NDArray:
     """The loss's second derivatives, of shape `(d + 1, K, d + 1, K)`, the intercept last.
 
-    CSR rows may be asked for only the `kept` features.
+    With a mask of the `kept` features, `d` counts only those.
     """
     # For k != l the block is -sum_i w_i p_ik p_il x_i x_i^T. Each row of blocks sums to zero,
     # which gives the diagonal ones without the cancellation in p - p^2.
@@ -40,10 +41,9 @@ def hessian(block: Samples, model: Linear, scale: float, kept: NDArray | None = 
     if n_classes == 1:  # whose probability is always 1
         return np.zeros((n_features + 1, 1) * 2)
     first, second = np.divmod(np.flatnonzero(np.tri(n_classes, k=-1, dtype=bool)), n_classes)
-    if kept is None and _sparse_work(block, n_features) < _whole_work(block):
-        kept = np.ones(n_features, bool)
-    if kept is None:
-        grams = _dense_grams(block, model, scale, first, second)
+    kept = np.ones(n_features, bool) if kept is None else kept
+    if _whole_work(block, int(kept.sum())) <= _sparse_work(block, int(kept.sum())):
+        grams = _dense_grams(block, model, scale, kept, first, second)
     else:
         grams = _sparse_grams(block, model, scale, kept)
     result = np.zeros((grams.shape[1], n_classes) * 2)
@@ -52,13 +52,13 @@ def hessian(block: Samples, model: Linear, scale: float, kept: NDArray | None = 
 
 
 def _dense_grams(
-    block: Samples, model: Linear, scale: float, first: NDArray, second: NDArray
+    block: Samples, model: Linear, scale: float, kept: NDArray, first: NDArray, second: NDArray
 ) -> NDArray:
-    size = block.shape[1] + 1
+    size = int(kept.sum()) + 1
     grams = aligned_zeros((len(first), size, size), np.float64)
-    centres = np.zeros((len(first), size - 1)) + (0 if model.centre is None else model.centre)
+    centres = np.zeros((len(first), size - 1)) + (0 if model.centre is None else model.centre[kept])
     for rows, p in predicted(block, Task.PROBABILITIES, model, len(first) + size + block.n_classes):
-        masses, X = block.masses(rows), block.X.take(rows)
+        masses, X = block.masses(rows), block.X.slice(rows).narrowed(kept).take(slice(None))
         weights = p[first]
         weights *= scale * masses
         weights *= p[second]
@@ -71,6 +71,7 @@ def _dense_grams(
 def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) -> NDArray:
     X, size, n_pairs = block.X, int(kept.sum()) + 1, math.comb(block.n_classes, 2)
     assert isinstance(X, Sparse)
+    routes.record("sparse hessian")
     X = X.without_repeats()
     if model.centre is not None:
         X, model = X.about(model.centre), model._replace(centre=None)
@@ -93,10 +94,9 @@ def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) ->
     return np.ascontiguousarray((half + half.swapaxes(0, 1)).transpose(2, 0, 1))
 
 
-def _whole_work(samples: AnySamples) -> float:
+def _whole_work(samples: AnySamples, n_features: int) -> float:
     """In multiply-adds, like the next two. Gathering a row costs about 16 more features."""
-    n_samples, n_features = samples.shape
-    return n_samples * math.comb(samples.n_classes, 2) * (n_features + 16) ** 2 / 2
+    return samples.shape[0] * math.comb(samples.n_classes, 2) * (n_features + 16) ** 2 / 2
 
 
 def _partial_work(samples: AnySamples, n_params: int) -> float:
@@ -107,7 +107,11 @@ def _partial_work(samples: AnySamples, n_params: int) -> float:
 def _sparse_work(samples: AnySamples, n_features: int) -> float:
     """For so many of the features. It is `inf` unless the rows are CSR, and here."""
     X, n_entries = getattr(samples, "X", None), ((n_features + 1) * samples.n_classes) ** 2
-    if not isinstance(X, Sparse) or n_entries > MOST_SPARSE_ENTRIES:
+    if (
+        not isinstance(X, Sparse)
+        or n_entries > MOST_SPARSE_ENTRIES
+        or not routes.allows("sparse hessian")
+    ):
         return math.inf
     lengths = np.diff(X.indptr) + 2.0
     n_products = float(np.einsum("i,i->", lengths, lengths)) / 2
@@ -119,7 +123,9 @@ def _sparse_work(samples: AnySamples, n_features: int) -> float:
 def hessian_work(samples: AnySamples, n_params: int) -> float:
     """The multiply-adds of `hessian_among` that many parameters."""
     sparse_work = _sparse_work(samples, min(n_params, samples.shape[1]))
-    return min(_whole_work(samples), _partial_work(samples, n_params), sparse_work)
+    return min(
+        _whole_work(samples, samples.shape[1]), _partial_work(samples, n_params), sparse_work
+    )
 
 
 def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArray) -> NDArray:
@@ -129,14 +135,14 @@ def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArra
         np.zeros(samples.shape[1] + 1, bool),
     )
     kept[features] = kept[-1] = True
-    whole_work, partial_work = _whole_work(samples), _partial_work(samples, len(free))
-    if _sparse_work(samples, int(kept.sum()) - 1) < min(whole_work, partial_work):
-        whole = hessian(samples, model, scale, kept[:-1])
-        free = (np.cumsum(kept, dtype=np.intp) - 1)[features] * samples.n_classes + classes
-    elif partial_work < whole_work:
+    n_kept = int(kept.sum()) - 1
+    whole_work = min(_whole_work(samples, n_kept), _sparse_work(samples, n_kept))
+    if _partial_work(samples, len(free)) < whole_work and (
+        n_kept * samples.n_classes > 8000 or routes.takes("partial hessian")
+    ):
         return _partial_hessian(samples, model, scale, free)
-    else:
-        whole = hessian(samples, model, scale)
+    whole = hessian(samples, model, scale, kept[:-1])
+    free = (np.cumsum(kept, dtype=np.intp) - 1)[features] * samples.n_classes + classes
     square = whole.reshape(len(whole) * samples.n_classes, -1)
     return square if len(free) == len(square) else square[free][:, free]
 

@@ -1,7 +1,6 @@
-"""The one supported way to force a route, for tests and benchmarks.
+"""The one supported way to force a route, or to see which was taken, for tests and benchmarks.
 
-Every route gives the same answers, to the accuracy that is promised. A choice that cannot serve
-a problem is passed over, as threads that own classes are for a CSR matrix.
+Every route gives the same answers, to the accuracy that is promised.
 """
 
 import contextlib
@@ -11,20 +10,39 @@ from typing import Any, NamedTuple
 NESTS = "rows", "classes", "features"
 METHODS = "dual", "lbfgs", "cached newton", "newton-cd", "newton-cg", "newton"
 PRECONDITIONERS = "class blocks", "rotated", "pooled", "diagonal"
+# What a fit can do without. A benchmark switches each off in turn, to show that it still pays.
+OPTIONAL = {
+    "dual": "Dual coordinate ascent",
+    "head start": "L-BFGS first on small problems",
+    "cached newton": "Newton steps on a cached Hessian",
+    "newton-cd": "Newton steps by coordinates",
+    "newton": "Factorised Newton steps",
+    "class blocks": "The preconditioner of class blocks",
+    "working set": "The working set of features",
+    "sparse hessian": "The Hessian from CSR rows",
+    "other storage": "A copy in the other storage",
+    "rotated": "The rotated preconditioner",
+    "pooled": "The pooled block",
+    "groups": "Groups of classes",
+    "shrinking": "The shrinking factor",
+    "core": "The exact core",
+    "projection": "The proof by projection",
+    "partial hessian": "The partial Hessian",
+    "reuse": "Reuse of a Hessian",
+}
 
 
 class Route(NamedTuple):
     """None leaves a choice to the package."""
 
-    nest: str | None = None  # what the threads of the linear layer own
+    nest: str | None = None  # what the threads of the linear layer own, where that can serve
     piece_rows: int | None = None  # at most, that they take in one launch
     large: bool = False  # fit every problem as if its Hessian were too dear to start with
-    keeps_storage: bool = False  # fit dense rows as dense and CSR as CSR, whatever they hold
-    start_with: str | None = None  # a method, if it suits the problem
-    without: tuple[str, ...] = ()  # any method but "lbfgs" and "newton-cg"
-    preconditioner: str | None = None  # the best that L-BFGS may have
+    start_with: str | None = None  # a method
+    without: tuple[str, ...] = ()  # any of `OPTIONAL`
+    preconditioner: str | None = None  # of L-BFGS
     core_parameters: int | None = None  # at most, that get an exact Hessian beside a diagonal
-    stages: list[str] | None = None  # receives the name of each method that fits turn to
+    taken: list[str] | None = None  # receives each method, preconditioner and optional path
 
 
 _CHOICES = {"nest": NESTS, "start_with": METHODS, "preconditioner": PRECONDITIONERS}
@@ -33,22 +51,51 @@ current = Route()
 
 @contextlib.contextmanager
 def force(**choices: Any) -> Iterator[list[str]]:
-    """Force those fields of `Route` in the whole process, and give the stages that fits take.
+    """Force those fields of `Route` in the whole process, and give what fits then take, in order.
+
+    It is an error if no fit obeyed `start_with` or `preconditioner`.
 
     >>> import fastsoftmax as fs
-    >>> with force(nest="classes", start_with="newton") as stages:
+    >>> with force(nest="classes", start_with="newton") as taken:
     ...     model = fs.fit([[0.0], [1.0], [2.0]], [0, 1, 0])
-    >>> stages
+    >>> taken
     ['newton']
     """
     global current
-    named = [*choices.items(), *(("start_with", method) for method in choices.get("without", ()))]
-    for field, name in named:
-        if field in _CHOICES and name not in (None, *_CHOICES[field]):
-            raise ValueError(f"{name!r} is not one of {_CHOICES[field]}")
-    before, stages = current, list[str]()
-    current = current._replace(**choices, stages=stages)
+    named = [(name, _CHOICES[field]) for field, name in choices.items() if field in _CHOICES]
+    for name, allowed in named + [(path, tuple(OPTIONAL)) for path in choices.get("without", ())]:
+        if name is not None and name not in allowed:
+            raise ValueError(f"{name!r} is not one of {allowed}")
+    before, taken = current, list[str]()
+    current = current._replace(**choices, taken=taken)
     try:
-        yield stages
+        yield taken
     finally:
         current = before
+    for name in taken:
+        record(name)
+    first = next(iter(methods(taken)), None)
+    if choices.get("start_with") not in (None, first):
+        raise RuntimeError(f"start_with={choices['start_with']!r} was ignored: fits took {taken}")
+    if choices.get("preconditioner") not in (None, *taken):
+        raise RuntimeError(f"preconditioner={choices['preconditioner']!r} was ignored: {taken}")
+
+
+def methods(taken: list[str]) -> list[str]:
+    return [name for name in taken if name in METHODS]
+
+
+def record(name: str) -> None:
+    if current.taken is not None and name not in current.taken:
+        current.taken.append(name)
+
+
+def allows(path: str) -> bool:
+    return path not in current.without
+
+
+def takes(path: str) -> bool:
+    """Whether an optional path is allowed, for a caller that will then take it."""
+    if allows(path):
+        record(path)
+    return allows(path)

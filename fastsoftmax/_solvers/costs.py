@@ -65,7 +65,12 @@ def first_method(problem: Problem, is_cold: bool) -> Method:
         # Only blocks of the Hessian precondition L-BFGS well enough to compete.
         is_dense = isinstance(samples, Samples) and not samples.is_sparse
         is_smooth = not (problem.l1 or problem.may_separate)
-        if is_dense and is_smooth and n_samples >= ROWS_PER_FEATURE * n_features:
+        if (
+            is_dense
+            and is_smooth
+            and n_samples >= ROWS_PER_FEATURE * n_features
+            and routes.takes("head start")
+        ):
             estimates[Method.LBFGS] = STEPS_FOR_A_NEWTON_STEP * each_pass
     else:
         estimates[Method.LBFGS] = each_pass

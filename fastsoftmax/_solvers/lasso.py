@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.linalg.lasso import descend
+from .._runtime import routes
 from .algebra import Cholesky, damping, dot
 from .conjugate import newton_step
 from .orthant import Orthant, shift_to_least_penalty
@@ -127,7 +128,11 @@ class FactorisedLasso:
             moving[full[np.arange(len(full)), heaviest]] = False
         support = np.flatnonzero(moving)
         signs = np.sign(self.x[support]) * (self.penalties[support] > 0)
-        if self.factor is None or not self.factor.shrink_to(support):
+        if (
+            self.factor is None
+            or not routes.takes("shrinking")
+            or not self.factor.shrink_to(support)
+        ):
             self.factor = ShrinkingFactor(self.hessian, support)
         self.work += self.factor.work + SLOW_SOLVE * len(self.free) ** 2
         return support, signs, self.factor

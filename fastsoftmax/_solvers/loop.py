@@ -52,7 +52,12 @@ def minimise(problem: Problem, theta: NDArray, known: Point | None, tol: float) 
     rough = costs.rough_newton_methods(problem)
     reviews = list(REVIEWS[1:] if theta[:-1].any() else REVIEWS)
     del theta, known  # so that they can be freed
-    if not (problem.l1 and method is Method.LBFGS and problem.is_sparse_and_here):
+    if not (
+        problem.l1
+        and method is Method.LBFGS
+        and problem.is_sparse_and_here
+        and routes.takes("working set")
+    ):
         descent = Descent(problem, point, method, rough, tol)
         del point
         yield from descent
@@ -198,8 +203,7 @@ class Descent:
 
     def _turn_to(self, method: Method) -> None:
         previous, self.method = self.method, method
-        if method is not previous and routes.current.stages is not None:
-            routes.current.stages.append(method.value)
+        routes.record(method.value)
         if method in (Method.NEWTON, Method.NEWTON_CG):
             self._use_float64()
         if method is Method.DUAL:
@@ -313,7 +317,7 @@ class Descent:
         if self.method is not self.rough or self.problem.l2:
             return Proof()
         mean_slope = np.abs(self.point.theta * slope)[:-1].sum() / self.point.value
-        if mean_slope >= self.due_slope:
+        if mean_slope >= self.due_slope or not routes.takes("projection"):
             return Proof()
         self.due_slope = mean_slope / 2
         self._use_float64()

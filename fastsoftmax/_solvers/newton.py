@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._input.samples import Samples
 from .._linear.cached_hessian import CachedHessian
+from .._runtime import routes
 from . import orthant
 from .algebra import Cholesky, dot
 from .conjugate import MOST_PRODUCTS, newton_step
@@ -42,7 +43,12 @@ class Factorised:
         if not problem.l1:
             return self._smooth_step(problem, point, small)
         last, self.last = self.last, None
-        if self.may_reuse and last is not None and last.still_serves(point):
+        if (
+            self.may_reuse
+            and last is not None
+            and last.still_serves(point)
+            and routes.takes("reuse")
+        ):
             step = self._lasso_step(problem, point, last.free, last.hessian, small)
             if step.reached is not None and step.gain <= FAST * last.gain:
                 return step
@@ -90,7 +96,7 @@ def by_conjugate_gradients(
     region, n_products = orthant.around(problem, point), 0
     for _ in range(MOST_UNBLOCKINGS):
         solved, inverse = region, curvature.inverse(region)
-        if is_thorough and isinstance(curvature.preconditioner, Diagonal):
+        if is_thorough and isinstance(curvature.preconditioner, Diagonal) and routes.takes("core"):
             inverse = with_exact_core(problem, point, region, inverse)
         most = MOST_PRODUCTS if is_thorough else MOST_PRODUCTS // 5
         move, gain, count = newton_step(problem, point, region, inverse, small, most)

@@ -204,7 +204,9 @@ class Builder:
             return
         (n_samples, n_features), n_classes = problem.samples.shape, problem.samples.n_classes
         will_pay = not self.blocks_from and n_samples >= TALL_CLASS * n_classes * n_features
-        if forced == "rotated" or (_suits_rotation(problem) and not will_pay):
+        if forced == "rotated" or (
+            _suits_rotation(problem) and not will_pay and routes.allows("rotated")
+        ):
             self.rotation = Rotation.of(problem, PRECONDITIONER_BYTES // 2)
             self.blocks_from += 2 * _blocks_cost(problem, pooled=False)
 
@@ -215,12 +217,17 @@ class Builder:
         self, problem: Problem, theta: NDArray, ridge: NDArray, iteration: int
     ) -> Preconditioner:
         """`ridge` stands in for the L2 penalty, feature by feature, and is at least as large."""
-        if self.is_diagonal:
+        if self.is_diagonal or (
+            not self.rotation and self.blocks_from == math.inf and not routes.allows("pooled")
+        ):
+            routes.record("diagonal")
             return Diagonal(problem, theta, ridge)
         if self.has_better(iteration):
             self.rotation = None
         if self.rotation:
+            routes.record("rotated")
             return Rotated(self.rotation, theta, ridge)
+        routes.record("pooled" if self.blocks_from == math.inf else "class blocks")
         # While every coefficient is zero, the classes' blocks differ only by a factor.
         return Blocks(problem, theta, ridge, self.blocks_from == math.inf or not theta[:-1].any())
 
@@ -246,7 +253,9 @@ def _affords(problem: Problem, n_blocks: float) -> bool:
 def _affords_class_blocks(problem: Problem) -> bool:
     n_classes = problem.samples.n_classes
     # Two classes have the same block.
-    is_allowed = routes.current.preconditioner in (None, "class blocks")
+    is_allowed = routes.current.preconditioner in (None, "class blocks") and routes.allows(
+        "class blocks"
+    )
     return is_allowed and 2 < n_classes <= MOST_CLASS_BLOCKS and _affords(problem, 1.5 * n_classes)
 
 
@@ -265,7 +274,7 @@ def _find_groups(confusion: NDArray) -> NDArray:
     """Rows of 0 and 1: each class alone, then the loosest groups of confused classes."""
     n_classes = len(confusion)
     clusters, between, merged = np.eye(n_classes), confusion.copy(), []
-    for _ in range(n_classes - 3):
+    for _ in range(n_classes - 3 if routes.takes("groups") else 0):
         outward = between.sum(axis=1)
         attraction = between * _inverse(outward[:, None] + outward)
         a, b = divmod(int(attraction.argmax()), n_classes)

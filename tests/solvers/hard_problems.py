@@ -28,8 +28,7 @@ ROUTES = {
     "large": {"large": True, "without": ("newton",)},
     "huge": {
         "large": True,
-        "without": ("newton", "dual"),
-        "preconditioner": "diagonal",
+        "without": ("newton", "dual", "class blocks"),
         "core_parameters": 40,
     },
 }

@@ -219,7 +219,7 @@ def test_lbfgs_in_the_place_of_newton_goes_as_far_in_as_few_iterations(C):
         model = fs.fit(X[:600], y[:600], C=C, max_iter=30)
     with routes.force(start_with="newton") as newton_alone:
         expected = fs.fit(X[:600], y[:600], C=C)
-    assert (stages[0], newton_alone) == ("lbfgs", ["newton"])
+    assert (routes.methods(stages)[0], newton_alone) == ("lbfgs", ["newton"])
     assert model.gap <= 1e-11
     assert not np.array_equal(model.coef, expected.coef)
     assert_allclose(model.coef, expected.coef, atol=1e-4)
@@ -271,7 +271,7 @@ class TestSparseLasso:
         X, y = words(rng, n_classes, 150 if d > 30 else 400, d)
         options = with_extra(rng, extra, X, y) | {"l1_ratio": 1}
         model = fs.fit(X, y, **options)
-        assert stages[-1] == method
+        assert routes.methods(stages)[-1] == method
         assert model.n_iter < 30
         assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 1e-5
 
@@ -290,7 +290,7 @@ class TestSparseLasso:
         X = scipy.sparse.hstack([X, 1e6 + rng.normal(size=(len(y), 1))])
         for model in fs.fit_path(X, y, [0.3, 3], l1_ratio=1):
             assert Exact(X.toarray(), y, C=model.C, l1_ratio=1).gap(model) <= model.gap <= 1e-5
-        assert stages[-1] == "newton-cd"
+        assert routes.methods(stages)[-1] == "newton-cd"
 
     def test_a_path_takes_back_the_features_that_it_screened_out(self, rng):
         X, y = words(rng, 3, n=600, d=150)
@@ -313,30 +313,30 @@ class TestHandOver:
     def test_a_small_problem_takes_only_newton_steps(self):
         with routes.force() as stages:
             fs.fit(*problem(200, 3, 3))
-        assert stages == ["newton"]
+        assert routes.methods(stages) == ["newton"]
 
     def test_lbfgs_is_kept_while_it_does_well(self):
         with routes.force() as stages:
             assert fs.fit(*problem(2000, 130, 10)).converged
-        assert stages == ["lbfgs"]
+        assert routes.methods(stages) == ["lbfgs"]
 
     def test_slow_lbfgs_gives_way_to_newton(self, rng):
         X, y = problem(300, 20, 3)
         X = X @ (np.geomspace(1e-3, 1e3, 20)[:, None] * rng.normal(size=(20, 20)))
         with routes.force(large=True, preconditioner="diagonal") as stages:
             model = fs.fit(X, y, C=1e6)
-        assert (stages[0], stages[-1]) == ("lbfgs", "newton")
+        assert (routes.methods(stages)[0], routes.methods(stages)[-1]) == ("lbfgs", "newton")
         assert model.n_iter < 60
 
     def test_dual_ascent_gives_way_where_it_has_no_more_digits(self, rng):
         with routes.force(large=True) as stages:
             assert fs.fit(*words(rng, 3), tol=1e-15).converged
-        assert stages[:2] == ["dual", "lbfgs"]
+        assert routes.methods(stages)[:2] == ["dual", "lbfgs"]
 
     def test_slow_dual_ascent_gives_way_too(self, rng):
         with routes.force(large=True, start_with="dual") as stages:
             assert fs.fit(*words(rng, 3), C=1e4).converged
-        assert stages[:2] == ["dual", "lbfgs"]
+        assert routes.methods(stages)[:2] == ["dual", "lbfgs"]
 
     def test_an_unknown_route_is_refused(self):
         with pytest.raises(ValueError, match="'sgd' is not one of"), routes.force(without=["sgd"]):
@@ -359,7 +359,7 @@ class TestRotation:
         X, options = np.float32(X).astype(float), with_extra(rng, extra, X, y)
         with routes.force(large=True, without=("newton",), preconditioner="rotated") as stages:
             model = fs.fit(form(X), y, **options)
-        assert stages == ["lbfgs"]
+        assert routes.methods(stages) == ["lbfgs"]
         assert Exact(X, y, **options).gap(model) <= model.gap <= 1e-5
 
     def test_many_classes_take_fewer_steps_than_with_one_block_for_all(self, rng):
@@ -391,7 +391,7 @@ class TestDualAscent:
         X, y = words(rng, n_classes)
         options = with_extra(rng, extra, X, y)
         model = fs.fit(X, y, tol=tol, **options)
-        assert stages[0] == "dual"
+        assert routes.methods(stages)[0] == "dual"
         assert model.converged
         assert Exact(X.toarray(), y, **options).gap(model) <= model.gap <= 10 * tol
         assert_allclose(model.history[-1], value(model, X.toarray(), y, **options))
@@ -399,7 +399,7 @@ class TestDualAscent:
     def test_many_classes(self, rng, stages):
         X, y = words(rng, 37, n=2000)
         assert_no_worse(fs.fit(X, y), fs.fit(X.toarray(), y, tol=1e-10), X.toarray(), y)
-        assert stages[0] == "dual"
+        assert routes.methods(stages)[0] == "dual"
 
     def test_the_same_call_gives_the_same_bits(self, rng):
         X, y = words(rng, 5)

@@ -40,6 +40,16 @@ def test_a_fill_value_gives_the_optimum_or_a_warning(solver, form, fill, tol):
     assert exact.value(exact.theta(model)) <= exact.value(exact.theta(clean)) * (1 + model.gap)
 
 
+@pytest.mark.parametrize("form", [np.asarray, np.float32, csr_array, da.from_array])
+@pytest.mark.parametrize("fill", [999999, 1e9, 1e12])
+def test_a_fill_value_whose_rounding_errors_are_small_gives_the_optimum(solver, form, fill):
+    X, y = one_feature()
+    X[X.argmax()] = fill
+    model = fs.fit(form(X), y)
+    assert model.converged
+    assert Exact(np.asarray(np.float32(X) if form is np.float32 else X), y).gap(model) <= model.gap
+
+
 @pytest.mark.parametrize("scale", [1e-140, 1e140])
 def test_an_unpenalised_feature_may_have_any_scale_that_can_be_squared(solver, scale):
     X, y = one_feature()
@@ -55,10 +65,15 @@ def test_a_smaller_one_is_refused_unless_a_penalty_holds_it():
     assert_allclose(fs.fit(X * 1e-170, y).predict_proba([[0]])[0, 1], y.mean())
 
 
+BEYOND_PROOF = {}
+
+
 @pytest.mark.parametrize("seed", [*range(10_000, 10_012), 10_156, 10_437, 10_485])
 def test_the_bound_holds_at_the_ends_of_the_range(seed):
     hard = hard_problems.generate(seed)
-    assert hard_problems.run(hard).is_honest, hard
+    result = hard_problems.run(hard)
+    assert result.is_honest, hard
+    assert result.model.converged or seed in BEYOND_PROOF, hard
 
 
 def trend(seed):
@@ -89,4 +104,7 @@ def test_steep_trends_are_separable_only_if_a_linear_program_says_so(seed):
 def test_far_cells_are_not_taken_for_separation(seed):
     hard = hard_problems.generate(seed)
     assert hard_problems.has_optimum(hard)
-    assert not hard_problems.run(hard).claims_separation
+    result = hard_problems.run(hard)
+    assert not result.claims_separation
+    assert result.is_honest
+    assert result.model.converged

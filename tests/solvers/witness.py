@@ -50,9 +50,9 @@ class Exact:
         return np.finfo(np.longdouble).eps * (slopes * (abs(self.X) @ abs(theta))).sum()
 
     def fits_rounding_errors(self, theta):
-        """Unpenalised terms this large tell apart columns that the docs count as the same."""
+        """Unpenalised terms this large are beyond what the docs say that the proof assumes."""
         sizes = np.median(abs(self.X), axis=0)[:, None]
-        return (sizes * abs(theta) * (self.l1 + self.l2 == 0)).max() > 1e10
+        return (sizes * abs(theta) * (self.l1 + self.l2 == 0)).max() > 1e8
 
     def residuals(self, z):
         p = scipy.special.softmax(z, axis=1)

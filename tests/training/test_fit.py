@@ -16,7 +16,7 @@ from ..helpers import make_problem, objective, peak_bytes
 
 X_T, Y_T, WEIGHTS_T = np.c_[[0.0, 0, 0, 1, 1, 1]], [0, 1, 2, 0, 1, 2], [2, 1, 1, 1, 1, 2]
 P_T = np.repeat([[0.5, 0.25, 0.25], [0.25, 0.25, 0.5]], 3, axis=0)
-WITHOUT_NEWTON = {"large": True, "without": ("newton",)}
+WITHOUT_NEWTON = {"large": True, "without": ("newton", "dual")}
 IRIS, DIGITS = datasets.load_iris(return_X_y=True), datasets.load_digits(return_X_y=True)
 
 

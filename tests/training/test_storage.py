@@ -24,7 +24,7 @@ def test_newton_steps_on_a_one_hot_table_reach_scikit_learns_model(rng, n_classe
     with routes.force() as stages:
         model = fs.fit(csr_array(X), y, sample_weight=weights)
     peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y, weights)
-    assert stages == ["newton"]
+    assert routes.methods(stages) == ["newton"]
     assert model.n_iter <= 10
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-7)
 
@@ -38,7 +38,7 @@ def test_either_storage_takes_the_same_steps(rng, options, is_mostly_zeros):
     dense, sparse = fs.fit(X, y, **options), fs.fit(csr_array(X), y, **options)
     assert_array_equal(dense.coef, sparse.coef)
     assert (dense.coef.flags.c_contiguous, sparse.coef.flags.f_contiguous) == (True, True)
-    with routes.force(keeps_storage=True):
+    with routes.force(without=["other storage"]):
         for given in X, csr_array(X):
             assert_allclose(fs.fit(given, y, **options).history[-1], dense.history[-1], rtol=1e-9)
 
@@ -61,7 +61,7 @@ def test_columns_that_no_row_uses_change_nothing(rng):
     with routes.force() as stages:
         model = fs.fit(hashed, y, penalty_factor=factors[order])
     expected = np.c_[fs.fit(X, y, penalty_factor=factors[:56]).coef, np.zeros((3, 5000))]
-    assert stages == ["newton"]
+    assert routes.methods(stages) == ["newton"]
     assert_allclose(model.coef, expected[:, order], atol=1e-7)
     assert fs.fit(hashed, y, penalty_factor=factors[order], start=model).n_iter == 1
 
