@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input.dense import Dense
-from .._input.samples import AnySamples, Samples, over_blocks
+from .._input.samples import AnySamples, Samples
 from .._kernels import block_sizes
 from .._kernels.linalg.gram import add_grams
 from .._kernels.linear.formulas import Task
 from .._kernels.memory.blocks import aligned_zeros, matrix
 from .._runtime.threads import count_shares
 from .engine import Linear
-from .sums import class_totals, predicted
+from .sums import predicted
 
 PARTS_BYTES = 16 << 20  # for the threads' copies of one Gram matrix
 
@@ -78,34 +78,6 @@ def _join_draws(*parts: Draw) -> Draw:
         np.concatenate([part.X for part in parts]),
         [[(r[w > 0], w[w > 0])] for r, w in zip(rows, weights, strict=True)],
     )
-
-
-def stratified(samples: AnySamples, per_class: float) -> Samples:
-    """About so many dense rows of each class at most, weighted to stand for the rest."""
-    totals = class_totals(samples)
-    return _stratified(samples, per_class / np.where(totals > 0, totals, 1))
-
-
-def _join_samples(*parts: Samples) -> Samples:
-    X, y, weights, offset = (
-        None if arrays[0] is None else np.concatenate(arrays)
-        for arrays in zip(
-            *((p.X.take(slice(None)), p.y, p.weights, p.X.offset) for p in parts), strict=True
-        )
-    )
-    assert X is not None
-    assert y is not None
-    return Samples(Dense(X).with_offset(offset), y, weights, parts[0].n_classes)
-
-
-@over_blocks(_join_samples)
-def _stratified(block: Samples, rates: NDArray) -> Samples:
-    y, offset = block.y, block.X.offset
-    weights = np.ones(len(y)) if block.weights is None else block.weights
-    chances = weights * (rates[y] if y.ndim == 1 else np.einsum("ik,k->i", y, rates))
-    rows = np.flatnonzero(np.random.default_rng(block.X.first_row).random(len(y)) < chances)
-    X = Dense(block.X.take(rows)).with_offset(None if offset is None else offset[rows])
-    return Samples(X, y[rows], weights[rows] / np.minimum(chances[rows], 1), block.n_classes)
 
 
 def add_weighted_grams(draw: Draw, centres: NDArray, grams: NDArray) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 NESTS = "rows", "classes", "features"
 METHODS = "dual", "lbfgs", "cached newton", "newton-cd", "newton-cg", "newton"
-PRECONDITIONERS = "class blocks", "rotated", "pooled", "diagonal"
+PRECONDITIONERS = "class blocks", "pooled", "diagonal"
 # What a fit can do without. A benchmark switches each off in turn, to show that it still pays.
 OPTIONAL = {
     "dual": "Dual coordinate ascent",
@@ -21,7 +21,6 @@ OPTIONAL = {
     "working set": "The working set of features",
     "sparse hessian": "The Hessian from CSR rows",
     "other storage": "A copy in the other storage",
-    "rotated": "The rotated preconditioner",
     "pooled": "The pooled block",
     "groups": "Groups of classes",
     "shrinking": "The shrinking factor",

@@ -53,7 +53,8 @@ def apply_inverse(
 
 def with_pairs(precondition: Inverse, pairs: list[Pair], shape: tuple[int, ...]) -> Inverse:
     """Improve an inverse by the pairs, once it is scaled to fit the latest."""
-    size = preconditioner.square(precondition, pairs[-1].change.reshape(shape)) if pairs else 0
+    change = pairs[-1].change.reshape(shape) if pairs else None
+    size = 0 if change is None else dot(change, precondition(change))
     scale = pairs[-1].curvature / size if size > 0 else 1
     return functools.partial(apply_inverse, pairs, precondition, scale)
 
@@ -81,7 +82,7 @@ class Curvature:
 
     def _build(self, point: Point, ridge: NDArray, iteration: int) -> None:
         vars(self).pop("preconditioner", None)  # so that two are never in memory at once
-        self.preconditioner = self.builder.build(self.problem, point.theta, ridge, iteration)
+        self.preconditioner = self.builder.build(self.problem, point.theta, ridge)
         self.ridge, self.value = ridge, point.value
 
     def _interval(self, iteration: int) -> float:
@@ -94,11 +95,10 @@ class Curvature:
         """Rebuild if that is due, or `now`, and much has changed; or start `afresh` regardless."""
         if afresh:
             self.pairs.clear()
-        has_better = self.builder.has_better(iteration)
-        if now or has_better or iteration >= self.due:
+        if now or iteration >= self.due:
             ridge = ridge_for(self.problem, gap)
             moved = not now and self.value - point.value > SETTLED * point.value
-            if afresh or has_better or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
+            if afresh or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
                 self._build(point, ridge, iteration)
             self.due = iteration + self._interval(iteration)
 

@@ -2,13 +2,11 @@
 
 Class `k`'s own block of the Hessian is `sum_i h_ik x_i x_i^T` plus the penalty, where
 `h = w p (1 - p)`. `Diagonal` keeps each block's diagonal, about the `h`-weighted mean of `x`.
-`Rotated` does the same in a basis where the features are uncorrelated.
 `Blocks` keeps either one block that all classes share, or a block for each class and for each
 group of classes that are confused mostly with one another. Moving such a group together costs far
 less curvature than its members' blocks suggest, and is otherwise the slowest part of a fit.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,9 +17,8 @@ from .._kernels.memory.blocks import aligned_zeros
 from .._linear.draws import add_weighted_grams
 from .._runtime import routes
 from .._runtime.threads import count_shares
-from .algebra import Cholesky, damping, dot
+from .algebra import Cholesky, damping
 from .problem import Problem
-from .rotation import Rotation
 
 Inverse = Callable[[NDArray], NDArray]
 PRECONDITIONER_BYTES = 100 << 20  # for the blocks; beyond it they are pooled, and then dropped
@@ -29,9 +26,6 @@ MOST_CLASS_BLOCKS = 128  # grouping the classes takes time that grows with the c
 ROWS_PER_FEATURE = 3  # drawn for a block; fewer leave its small eigenvalues too noisy to invert
 LEAST_ROWS_DRAWN = 2000
 WILD_CELL = 1000  # spreads; a sample of rows would miss the curvature of one so far out
-TALL_CLASS = 2  # rows for each feature, from which a class's block has a shape of its own
-ROTATION_SIZE = 10  # times `n K`: the `d^2` at which its eigenvectors cost about 50 passes
-QUICK_ROTATION = 512  # features, whose eigenvectors cost less than the Python of those passes
 LOOSE_GROUP = 0.2  # a group earns a block if less than this share of its confusion is with others
 MISSED = 30  # times a block's diagonal: more than the luck of the draw, or a group, explains
 LEAST_OUTSIDE = 0.03  # of a feature's curvature, that its zero coefficients are taken to have
@@ -105,23 +99,6 @@ class Diagonal:
         return apply
 
 
-class Rotated:
-    """`Diagonal`, in the basis of a `Rotation`."""
-
-    cost = Diagonal.cost
-
-    def __init__(self, rotation: Rotation, theta: NDArray, ridge: NDArray) -> None:
-        self.rotation = rotation
-        self.diagonal = Diagonal(
-            rotation.problem, rotation.parameters(theta), rotation.ridge(ridge)
-        )
-
-    def __call__(self, gradient: NDArray) -> NDArray:
-        step = self.rotation.back(self.diagonal(self.rotation.gradient(gradient)))
-        step -= step.mean(axis=1, keepdims=True)
-        return step
-
-
 class Blocks:
     """Estimated from rows drawn in proportion to their curvature."""
 
@@ -178,70 +155,31 @@ class Blocks:
         return np.ascontiguousarray((rows - rows.mean(axis=0)).T)
 
 
-Preconditioner = Diagonal | Rotated | Blocks
-
-
-def square(inverse: Inverse, gradient: NDArray) -> float:
-    """`gradient . inverse(gradient)`, for which a rotation need not be undone."""
-    if isinstance(inverse, Rotated):
-        return square(inverse.diagonal, inverse.rotation.gradient(gradient))
-    return dot(gradient, inverse(gradient))
+Preconditioner = Diagonal | Blocks
 
 
 class Builder:
-    """Chooses among them. Where classes have few rows for each feature, their own blocks may save
-    no steps. So then they are bought only once the steps without them have cost twice as much.
-    """
+    """Chooses between them."""
 
     def __init__(self, problem: Problem) -> None:
-        forced = routes.current.preconditioner
         # With L1, blocks do harm: their steps rely on coefficients that then stop at zero.
         is_dense = not (problem.samples.is_sparse or problem.l1) and _affords(problem, 1)
-        self.is_diagonal = forced == "diagonal" or not is_dense
-        self.rotation: Rotation | None = None
-        self.blocks_from = 0.0 if _affords_class_blocks(problem) else math.inf  # an iteration
-        if self.is_diagonal or forced in ("class blocks", "pooled"):
-            return
-        (n_samples, n_features), n_classes = problem.samples.shape, problem.samples.n_classes
-        will_pay = not self.blocks_from and n_samples >= TALL_CLASS * n_classes * n_features
-        if forced == "rotated" or (
-            _suits_rotation(problem) and not will_pay and routes.allows("rotated")
-        ):
-            self.rotation = Rotation.of(problem, PRECONDITIONER_BYTES // 2)
-            self.blocks_from += 2 * _blocks_cost(problem, pooled=False)
+        self.is_diagonal = routes.current.preconditioner == "diagonal" or not is_dense
 
-    def has_better(self, iteration: int) -> bool:
-        return self.rotation is not None and iteration >= self.blocks_from
-
-    def build(
-        self, problem: Problem, theta: NDArray, ridge: NDArray, iteration: int
-    ) -> Preconditioner:
+    def build(self, problem: Problem, theta: NDArray, ridge: NDArray) -> Preconditioner:
         """`ridge` stands in for the L2 penalty, feature by feature, and is at least as large."""
-        if self.is_diagonal or (
-            not self.rotation and self.blocks_from == math.inf and not routes.allows("pooled")
-        ):
+        if self.is_diagonal:
             routes.record("diagonal")
             return Diagonal(problem, theta, ridge)
-        if self.has_better(iteration):
-            self.rotation = None
-        if self.rotation:
-            routes.record("rotated")
-            return Rotated(self.rotation, theta, ridge)
-        routes.record("pooled" if self.blocks_from == math.inf else "class blocks")
+        is_pooled = not _affords_class_blocks(problem)
+        routes.record("pooled" if is_pooled else "class blocks")
         # While every coefficient is zero, the classes' blocks differ only by a factor.
-        return Blocks(problem, theta, ridge, self.blocks_from == math.inf or not theta[:-1].any())
+        return Blocks(problem, theta, ridge, is_pooled or not theta[:-1].any())
 
 
 def _is_wild(problem: Problem) -> bool:
     """Whether rows that a sample would miss may have most of some feature's curvature."""
     return problem.may_separate or (problem.columns.reach > WILD_CELL * problem.sizes[:-1]).any()
-
-
-def _suits_rotation(problem: Problem) -> bool:
-    """Two classes have one block, which is as easily inverted whole."""
-    (n_samples, n_features), n_classes = problem.samples.shape, problem.samples.n_classes
-    is_quick = n_features**2 <= max(ROTATION_SIZE * n_samples * n_classes, QUICK_ROTATION**2)
-    return n_classes > 2 and is_quick and _affords(problem, 3) and not _is_wild(problem)
 
 
 def _affords(problem: Problem, n_blocks: float) -> bool:

@@ -7,7 +7,7 @@ import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,6 @@ class Problem:
     dtype: np.dtype
     centre: NDArray | None
     columns: Columns  # of X as it was given; about zero without an intercept
-    kept: dict[str, Any] | None = None  # what the fits of one path leave for the next
 
     @cached_property
     def l1s(self) -> NDArray:

@@ -252,22 +252,19 @@ class Trainer:
     ) -> Iterator[tuple[int, Model, str | None]]:
         """Each `C`'s index, model and message, from the strongest penalty down."""
         guess, trail = self.read_start(start), deque[Model](maxlen=2)
-        kept: dict[str, Any] = {}
         for index in sorted(range(len(Cs)), key=Cs.__getitem__):
             if trail:
                 # Dual ascent from nothing is quicker than L-BFGS from a good guess.
                 problem = self.data.problem(Cs[index], self.settings.l1_ratio)
                 is_dual = first_method(problem, is_cold=True) is Method.DUAL
                 guess = None if is_dual else _extrapolate(trail[0], trail[-1], Cs[index])
-            model, message = self.fit(Cs[index], guess, kept)
+            model, message = self.fit(Cs[index], guess)
             trail.append(model)
             yield index, model, message
 
-    def fit(
-        self, C: float, guess: Model | None, kept: dict[str, Any] | None = None
-    ) -> tuple[Model, str | None]:
+    def fit(self, C: float, guess: Model | None) -> tuple[Model, str | None]:
         """The model, and what to warn of."""
-        problem = replace(self.data.problem(C, self.settings.l1_ratio), kept=kept)
+        problem = self.data.problem(C, self.settings.l1_ratio)
         history = list[float]()
         warm = None if guess is None else self._warm_start(problem, guess)
         iterate = Iterate(warm.theta if warm else self.data.cold_start(), math.nan)

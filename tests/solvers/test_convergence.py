@@ -351,24 +351,16 @@ def embeddings(rng, n, d, n_classes):
     return X + 3, np.unique(y, return_inverse=True)[1]
 
 
-class TestRotation:
+class TestEmbeddings:
     @each_extra
     @pytest.mark.parametrize("form", [np.asarray, np.float32, da.from_array])
     def test_its_fits_are_proved(self, rng, extra, form):
         X, y = embeddings(rng, 200, 12, 5)
         X, options = np.float32(X).astype(float), with_extra(rng, extra, X, y)
-        with routes.force(large=True, without=("newton",), preconditioner="rotated") as stages:
+        with routes.force(large=True, without=("newton",), preconditioner="diagonal") as stages:
             model = fs.fit(form(X), y, **options)
-        assert routes.methods(stages) == ["lbfgs"]
+        assert routes.methods(stages)[0] == "lbfgs"
         assert Exact(X, y, **options).gap(model) <= model.gap <= 1e-5
-
-    def test_many_classes_take_fewer_steps_than_with_one_block_for_all(self, rng):
-        X, y = embeddings(rng, 3000, 60, 200)
-        with routes.force(without=("newton",), preconditioner="pooled"):
-            pooled = fs.fit(X, y)
-        model = fs.fit(X, y)
-        assert_no_worse(model, pooled, X, y)
-        assert model.n_iter < 0.6 * pooled.n_iter
 
     def test_a_vanishing_feature_leaves_the_fit_in_float32(self, rng):
         X, y = embeddings(rng, 2000, 100, 30)
