@@ -36,27 +36,25 @@ class Draw(NamedTuple):
         return draw
 
 
-def draw(samples: AnySamples, model: Linear, groups: NDArray | None, rates: NDArray) -> Draw:
-    """Draw rows for each group of classes, with chance `rate * h`, where `h = w p (1 - p)`.
+def draw(samples: AnySamples, model: Linear, rates: NDArray) -> Draw:
+    """Draw rows for each class that has a rate, with chance `rate * h`, where `h = w p (1 - p)`.
 
-    `p` is the group's probability, and a row's weight is `h` over its chance. Without
-    `groups` there is one draw, by the sum of the classes' `h`.
+    A row's weight is `h` over its chance.
     """
     if isinstance(samples, Samples):
-        return _draw(samples, model, groups, rates)
-    return samples.reduce(_compact_draw, _join_draws, model, groups, rates)
+        return _draw(samples, model, rates)
+    return samples.reduce(_compact_draw, _join_draws, model, rates)
 
 
-def _draw(block: Samples, model: Linear, groups: NDArray | None, rates: NDArray) -> Draw:
+def _draw(block: Samples, model: Linear, rates: NDArray) -> Draw:
     assert isinstance(block.X, Dense)
     random = np.random.default_rng(block.X.first_row)
     chosen: list[list[tuple[NDArray, NDArray]]] = [[] for _ in rates]
     for rows, p in predicted(block, Task.PROBABILITIES, model, block.n_classes):
         masses = block.masses(rows)
-        luck = random.random(len(masses))  # shared, so the groups draw many of the same rows
-        for g, (picks, rate) in enumerate(zip(chosen, rates, strict=True)):
-            inside = p if groups is None else p[groups[g] > 0].sum(axis=0, keepdims=True)
-            h = masses * (inside * (1 - inside)).sum(axis=0)
+        luck = random.random(len(masses))  # shared, so the classes draw many of the same rows
+        for picks, rate, own in zip(chosen, rates, p, strict=False):
+            h = masses * own * (1 - own)
             hits = np.flatnonzero(luck < rate * h)
             picks.append((rows.start + hits, np.maximum(rate * h[hits], 1) / rate))
     return Draw.of(block.X.array, chosen)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 NESTS = "rows", "classes", "features"
 METHODS = "dual", "lbfgs", "cached newton", "newton-cd", "newton-cg", "newton"
-PRECONDITIONERS = "class blocks", "pooled", "diagonal"
+PRECONDITIONERS = "class blocks", "diagonal"
 # What a fit can do without. A benchmark switches each off in turn, to show that it still pays.
 OPTIONAL = {
     "dual": "Dual coordinate ascent",
@@ -21,8 +21,6 @@ OPTIONAL = {
     "working set": "The working set of features",
     "sparse hessian": "The Hessian from CSR rows",
     "other storage": "A copy in the other storage",
-    "pooled": "The pooled block",
-    "groups": "Groups of classes",
     "shrinking": "The shrinking factor",
     "core": "The exact core",
     "projection": "The proof by projection",

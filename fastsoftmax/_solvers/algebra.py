@@ -80,4 +80,4 @@ class Cholesky:
         """Solve for each row: with its own factor, or with the only one."""
         rows = np.array(right_sides, self.factors.dtype, order="C", ndmin=2)
         cholesky.solve(count_shares(rows.size * rows.shape[1] / 2, len(rows)), self.factors, rows)
-        return rows.reshape(right_sides.shape)
+        return rows.reshape(right_sides.shape).astype(np.float64, copy=False)

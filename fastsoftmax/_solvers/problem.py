@@ -21,6 +21,7 @@ from .._linear import sums as over
 from .._linear.columns import Columns
 from .._linear.draws import Draw
 from .._linear.engine import Linear, Operands, Request
+from .._linear.job import Wanted
 from .._runtime.lazy import cached_property
 from .algebra import row_lengths
 
@@ -238,13 +239,20 @@ class Problem:
         second = over.accumulate(self.samples, model, request._replace(squares=True)).by_feature
         return masses, first, np.ascontiguousarray(second.T, FLOAT64)
 
+    def class_curvatures(self, theta: NDArray) -> NDArray:
+        """The first of those alone."""
+        request, wanted = Request(Task.CURVATURE, self.scale), Wanted(intercept=True)
+        return over.accumulate(
+            self.samples, self.linear(theta), request, Operands(), wanted
+        ).by_class
+
     def confusion(self, theta: NDArray) -> NDArray:
         """The sum of `w p_k p_m` for each pair of different classes."""
         return hessians.confusion(self.samples, self.linear(theta)) * self.scale
 
-    def draw(self, theta: NDArray, groups: NDArray | None, rates: NDArray) -> Draw:
+    def draw(self, theta: NDArray, rates: NDArray) -> Draw:
         """Rows drawn with chance `rates * h`, weighted so that their sums estimate sums of `h`."""
-        draw = draws.draw(self.samples, self.linear(theta), groups, rates * self.scale)
+        draw = draws.draw(self.samples, self.linear(theta), rates * self.scale)
         return draw._replace(weights=draw.weights * self.scale)
 
     def widest_moves(self, theta: NDArray, step: NDArray) -> NDArray:
