@@ -17,45 +17,8 @@ QUICK_ROUNDS = 2
 MOST_SOLVING = 5e9  # multiply-adds of factorisation for one step: the next can go on from it
 FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
 CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
-SLOW_SOLVE = 4  # a solve waits for memory, so each of its multiply-adds costs this many of a tile's
-CANCELLED = 1e-6  # of an inverse's diagonal: with less left, too few of its digits are right
 # Of a step, that are tried with every change of sign stopped at zero.
 LENGTHS = 0.25 ** np.arange(4)
-
-
-class ShrinkingFactor:
-    """Solves with a matrix among a `support`, from which variables can be dropped.
-
-    Dropping one subtracts its column's outer product from the inverse, for the price of a solve.
-    """
-
-    def __init__(self, matrix: NDArray, support: NDArray) -> None:
-        self.support, self.factor = support, Cholesky.of(matrix[np.ix_(support, support)])
-        self.is_kept, self.columns = np.ones(len(support), bool), np.empty((0, len(support)))
-        self.work = len(support) ** 3 / 6
-
-    def shrink_to(self, support: NDArray) -> bool:
-        """False, and of no more use, if a new factor would be cheaper or has to be more exact."""
-        size, is_kept = len(self.support), np.isin(self.support, support)
-        dropped, each = np.flatnonzero(self.is_kept & ~is_kept), SLOW_SOLVE * size**2
-        is_subset = np.count_nonzero(is_kept & self.is_kept) == len(support)
-        self.work = len(dropped) * each
-        if not is_subset or self.work > size**3 / 6 or 4 * len(self.columns) > size:
-            return False
-        for j in dropped:
-            whole = self.factor.solve(np.arange(size) == j)
-            column = whole - np.einsum("m,mj->j", self.columns[:, j], self.columns)
-            if not column[j] > CANCELLED * whole[j]:
-                return False
-            self.columns = np.vstack([self.columns, column / np.sqrt(column[j])])
-        self.is_kept = is_kept
-        return True
-
-    def solve(self, right_side: NDArray) -> NDArray:
-        whole = np.zeros(len(self.support))
-        whole[self.is_kept] = right_side
-        along = np.einsum("mj,j->m", self.columns, whole)
-        return (self.factor.solve(whole) - np.einsum("m,mj->j", along, self.columns))[self.is_kept]
 
 
 class FactorisedLasso:
@@ -69,7 +32,8 @@ class FactorisedLasso:
         self.x, self.penalties = self.start.copy(), problem.l1s[rows]
         self.move = np.zeros(len(free))  # `x - start`, with the digits that `x` would round away
         self.gain = self.work = 0.0
-        self.factor: ShrinkingFactor | None = None
+        self.support = np.empty(0, np.intp)
+        self.factor: Cholesky | None = None
         is_whole = (np.bincount(rows)[rows] == n_classes) & (self.penalties > 0)
         self.whole_rows = np.flatnonzero(is_whole).reshape(-1, n_classes)
         np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
@@ -119,7 +83,7 @@ class FactorisedLasso:
             if has_settled or (is_far and rounds >= QUICK_ROUNDS):
                 break
 
-    def _support(self) -> tuple[NDArray, NDArray, ShrinkingFactor]:
+    def _support(self) -> tuple[NDArray, NDArray, Cholesky]:
         moving = (self.x != 0) | (self.penalties == 0)
         if not self.problem.l2:
             # A row without zeros has as many of each sign, so shifting it does nothing: hold one.
@@ -128,13 +92,9 @@ class FactorisedLasso:
             moving[full[np.arange(len(full)), heaviest]] = False
         support = np.flatnonzero(moving)
         signs = np.sign(self.x[support]) * (self.penalties[support] > 0)
-        if (
-            self.factor is None
-            or not routes.takes("shrinking")
-            or not self.factor.shrink_to(support)
-        ):
-            self.factor = ShrinkingFactor(self.hessian, support)
-        self.work += self.factor.work + SLOW_SOLVE * len(self.free) ** 2
+        if self.factor is None or not np.array_equal(support, self.support):
+            self.support, self.factor = support, Cholesky.of(self.hessian[np.ix_(support, support)])
+        self.work += len(support) ** 3 / 6 + len(self.free) ** 2
         return support, signs, self.factor
 
     def _solve_on_support(self) -> bool:
