@@ -21,7 +21,6 @@ OPTIONAL = {
     "working set": "The working set of features",
     "sparse hessian": "The Hessian from CSR rows",
     "other storage": "A copy in the other storage",
-    "core": "The exact core",
     "projection": "The proof by projection",
     "partial hessian": "The partial Hessian",
     "reuse": "Reuse of a Hessian",
@@ -37,7 +36,6 @@ class Route(NamedTuple):
     start_with: str | None = None  # a method
     without: tuple[str, ...] = ()  # any of `OPTIONAL`
     preconditioner: str | None = None  # of L-BFGS
-    core_parameters: int | None = None  # at most, that get an exact Hessian beside a diagonal
     taken: list[str] | None = None  # receives each method, preconditioner and optional path
 
 

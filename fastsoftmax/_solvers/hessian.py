@@ -3,15 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import routes
-from .algebra import Cholesky, damping, dot
+from .algebra import damping, dot
 from .certificate import least_slope
-from .orthant import WholeSpace
-from .preconditioner import Inverse
 from .problem import Point, Problem
 
 LONGEST_MOVE = 1000  # in log-odds, that a parameter with next to no curvature is given
-CORE_PARAMETERS = 600  # at most, that get an exact Hessian beside a diagonal preconditioner
 MUCH_DAMPED = 1e-3  # of the gain: if the damping costs more, it has held the step back
 
 
@@ -35,29 +31,3 @@ def is_held_back(hessian: NDArray, move: NDArray, gain: float) -> bool:
     """Whether a step went where the matrix has few digits, so that the damping counts."""
     damped = damping(hessian.dtype) * dot(np.diagonal(hessian).copy(), move**2)
     return not damped <= MUCH_DAMPED * gain
-
-
-def with_exact_core(problem: Problem, point: Point, region: WholeSpace, rough: Inverse) -> Inverse:
-    """Add to a `rough` inverse the exact one of the features that their penalty holds least.
-
-    Only among those can columns be so nearly collinear that a diagonal is of no use.
-    """
-    n_classes, most = point.theta.shape[1], routes.current.core_parameters or CORE_PARAMETERS
-    with np.errstate(divide="ignore", invalid="ignore"):
-        relative_penalty = problem.factors / (problem.means * problem.sizes)
-    relative_penalty[-1] = -1 if problem.fit_intercept else np.inf
-    is_core = np.zeros(point.theta.shape, bool)
-    is_core[np.argsort(relative_penalty, kind="stable")[: most // n_classes]] = True
-    is_core[-1] &= problem.fit_intercept
-    places = np.flatnonzero(region.gather(is_core))
-    if not len(places):
-        return rough
-    free = region.gather(np.arange(is_core.size)).ravel()[places]
-    factor = Cholesky.of(definite_hessian(problem, point, free))
-
-    def inverse(gradient: NDArray) -> NDArray:
-        step = np.ascontiguousarray(rough(gradient))
-        step.ravel()[places] += factor.solve(gradient.ravel()[places])
-        return step
-
-    return inverse

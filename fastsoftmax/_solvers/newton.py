@@ -16,7 +16,7 @@ from .algebra import Cholesky, dot
 from .conjugate import MOST_PRODUCTS, newton_step
 from .coordinates import FORCING, CoordinateLasso
 from .curvature import WARM_GAP, Curvature, ridge_for
-from .hessian import definite_hessian, is_held_back, with_exact_core
+from .hessian import definite_hessian, is_held_back
 from .lasso import FactorisedLasso
 from .line_search import search_newton_step, search_region
 from .preconditioner import Diagonal
@@ -92,12 +92,10 @@ class Factorised:
 def by_conjugate_gradients(
     problem: Problem, point: Point, curvature: Curvature, small: float, is_thorough: bool
 ) -> Step:
-    """In the point's orthant. A thorough step takes more products, and a better preconditioner."""
+    """In the point's orthant. A thorough step takes more products."""
     region, n_products = orthant.around(problem, point), 0
     for _ in range(MOST_UNBLOCKINGS):
         solved, inverse = region, curvature.inverse(region)
-        if is_thorough and isinstance(curvature.preconditioner, Diagonal) and routes.takes("core"):
-            inverse = with_exact_core(problem, point, region, inverse)
         most = MOST_PRODUCTS if is_thorough else MOST_PRODUCTS // 5
         move, gain, count = newton_step(problem, point, region, inverse, small, most)
         n_products, region = n_products + count, solved.unblocked(move)

@@ -29,7 +29,6 @@ ROUTES = {
     "huge": {
         "large": True,
         "without": ("newton", "dual", "class blocks"),
-        "core_parameters": 40,
     },
 }
 SHARES = [0.2, 0.1, 0.4, 0.2, 0.1]
