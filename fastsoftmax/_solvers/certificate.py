@@ -10,10 +10,6 @@ the *residual bound*.
 `a = p` has no divergence and all of the gradient. The probabilities after a linearised Newton step
 have a divergence of about the gap, and next to no slope.
 
-With only an L1 penalty, the residual bound is linear in the steepest gradient beyond the penalty.
-The *projection* is the shortest linearised step that leaves none beyond it. After that the bound is
-about `sum |theta * slope|`, which weighs a mean slope instead, and is often a hundred times less.
-
 A step cancels the gradient, and beside a far-out cell the other rows' part can be rounded away with
 it. So the rounding errors that such cells cause are measured, and added to the slope and to the
 divergence.

@@ -42,16 +42,13 @@ def _jacobian(problem: Problem, theta: NDArray, free: NDArray) -> kernel.Jacobia
 
 
 class CoordinateLasso:
-    """The model of the objective about a point, in the log-odds `x` of its working set.
+    """The model of the objective about a point, in the log-odds `x` of its working set."""
 
-    If `x` starts `from_zero`, its minimum is the step of `certificate`'s projection.
-    """
-
-    def __init__(self, problem: Problem, point: Point, from_zero: bool = False) -> None:
+    def __init__(self, problem: Problem, point: Point) -> None:
         self.free = free = np.flatnonzero(
             np.bincount(limited_working_set(problem, point, NEWCOMERS) // 2)
         )
-        self.theta, self.J = point.theta * (not from_zero), _jacobian(problem, point.theta, free)
+        self.theta, self.J = point.theta, _jacobian(problem, point.theta, free)
         x = self.theta[free, 1] - self.theta[free, 0]
         pulls, l1s = (point.gradient[free, 1] - point.gradient[free, 0]) / 2, problem.l1s[free]
         slopes = np.abs(pulls + np.where(x == 0, np.clip(-pulls, -l1s, l1s), np.copysign(l1s, x)))

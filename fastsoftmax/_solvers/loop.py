@@ -121,7 +121,6 @@ class Descent:
     gain_trend: Trend  # of the gain that the steps expect
     bound_trend: Trend  # of the bound that the gradient gives
     trusts_gradient: bool  # to prove the gap without a Newton step
-    due_slope: float  # for a proof by projection
     is_stuck: bool  # so that the next step must be an exact one
     has_restarted: bool  # with fresh curvature, for an exact step
 
@@ -224,7 +223,6 @@ class Descent:
         self.goal = self.polish / GAP_FACTOR if self.is_small else self.tol
         self.judge = Judge(self.goal, self.goal)
         self.history, self.gain_trend, self.bound_trend = History(point.value), Trend(10), Trend(2)
-        self.due_slope = 2 * GAP_FACTOR * attainable(self.goal)
         self.n_steps, self.is_stuck, self.has_restarted = 0, False, False
         # Without a penalty the gradient proves nothing, and only a Newton step shows separation.
         is_balanced = corrects_intercepts(problem) or not problem.fit_intercept
@@ -305,21 +303,9 @@ class Descent:
         if bound > self.small * (1 if is_warm else 0.8 * GAP_FACTOR):
             if not is_warm:
                 self.bound_trend.record(bound, 1)
-            return self._proof_by_projection(slope)
+            return Proof()
         del slope
         self._use_float64()
         proof = prove(self.problem, self.point, None, attainable(self.goal))
         self.trusts_gradient = proof.gap <= 2 * GAP_FACTOR * self.goal
         return proof
-
-    def _proof_by_projection(self, slope: NDArray) -> Proof:
-        """A sparse lasso's, once its mean slope is small enough, and again each time it halves."""
-        if self.method is not self.rough or self.problem.l2:
-            return Proof()
-        mean_slope = np.abs(self.point.theta * slope)[:-1].sum() / self.point.value
-        if mean_slope >= self.due_slope or not routes.takes("projection"):
-            return Proof()
-        self.due_slope = mean_slope / 2
-        self._use_float64()
-        step = self.rough_stepper.projection(self.point, GAP_FACTOR * attainable(self.goal))
-        return prove(self.problem, self.point, step, attainable(self.goal))

@@ -119,11 +119,6 @@ class ByCoordinates:
         reached = search_newton_step(self.problem, point, model.step(), model.first_slope())
         return Step(reached, model.gain * FORCING**2, 3 + model.rounds // 2)
 
-    def projection(self, point: Point, goal: float) -> NDArray:
-        model = CoordinateLasso(self.problem, point, from_zero=True)
-        model.minimise(enough=goal / 10)
-        return model.step()
-
 
 class Cached:
     """For sparse rows under only an L1 penalty. The products have five digits."""
@@ -133,23 +128,17 @@ class Cached:
         self.problem, self.curvature, self.gap = problem, curvature, 10 * WARM_GAP
         self.hessian = CachedHessian(problem.samples, problem.scale, problem.centre)
 
-    def _model(self, point: Point, from_zero: bool) -> MatrixFreeLasso:
+    def _model(self, point: Point) -> MatrixFreeLasso:
         diagonal = self.curvature.preconditioner
         assert isinstance(diagonal, Diagonal)
-        ridge = DAMPING * ridge_for(self.problem, self.gap * point.value * (not from_zero))
-        return MatrixFreeLasso(self.problem, point, self.hessian, diagonal, ridge, from_zero)
+        ridge = DAMPING * ridge_for(self.problem, self.gap * point.value)
+        return MatrixFreeLasso(self.problem, point, self.hessian, diagonal, ridge)
 
     def step(self, point: Point, goal: float) -> Step:
         """Its gain is the one that it expects to be left. `goal` is the relative gap to prove."""
-        model = self._model(point, from_zero=False)
+        model = self._model(point)
         model.minimise(point.value, enough=goal / 3)
         self.gap, step = model.gain / point.value, -point.theta
         step.ravel()[model.free] += model.x
         reached = search_newton_step(self.problem, point, step, -2 * model.gain)
         return Step(reached, model.gain * model.accuracy(point.value), 2 + model.products // 3)
-
-    def projection(self, point: Point, goal: float) -> NDArray:
-        model, step = self._model(point, from_zero=True), np.zeros(point.theta.shape)
-        model.minimise(point.value, enough=goal / 5)
-        step.ravel()[model.free] = model.x
-        return step

@@ -25,10 +25,7 @@ MEMORY = 12  # pairs; on a quadratic, more add little
 
 
 class MatrixFreeLasso:
-    """The model of the objective about a point, in the parameters `x` of its working set.
-
-    If `x` starts `from_zero`, its minimum is the step of `certificate`'s projection.
-    """
+    """The model of the objective about a point, in the parameters `x` of its working set."""
 
     def __init__(
         self,
@@ -37,21 +34,19 @@ class MatrixFreeLasso:
         hessian: CachedHessian,
         diagonal: Diagonal,
         ridge: NDArray,
-        from_zero: bool = False,
     ) -> None:
         self.free = working_set(problem, point, NEARLY)
         rows = self.free // point.theta.shape[1]
         self.hessian, self.diagonal, self.l1s = hessian, diagonal, problem.l1s[rows]
         self.ridge, self.dampings = ridge, np.append(ridge, 0)[rows]
         self.x, self.gradient = point.theta.ravel()[self.free], point.gradient.ravel()[self.free]
-        self.x, self.from_zero = self.x * (not from_zero), from_zero
         self.pairs: deque[Pair] = deque(maxlen=MEMORY)
         self.gain, self.products = 0.0, 0
         self._inverse: tuple[NDArray, Inverse] | None = None
         hessian.move_to(problem.linear(point.theta), self.free)
 
     def accuracy(self, value: float) -> float:
-        return 0 if self.from_zero else ROUGHEST * min(1, self.gain / value / EXACT)
+        return ROUGHEST * min(1, self.gain / value / EXACT)
 
     def minimise(self, value: float, enough: float) -> None:
         """By OWL-QN with exact line searches, until the slope is under `enough` of the penalty."""
