@@ -10,15 +10,12 @@ from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._input.sparse import Sparse
 from .._kernels import block_sizes
 from .._kernels.linalg.gram import (
-    CLASS_PADDING,
-    add_parameter_grams,
     assemble_hessian,
-    assemble_parameters,
 )
 from .._kernels.linear.formulas import Task
 from .._kernels.linear.scratch import class_step
 from .._kernels.linear.sparse_gram import add_pair_grams
-from .._kernels.memory.blocks import aligned_zeros, matrix
+from .._kernels.memory.blocks import aligned_zeros
 from .._runtime import routes
 from .._runtime.threads import count_shares
 from .draws import Draw, add_weighted_grams
@@ -95,13 +92,8 @@ def _sparse_grams(block: Samples, model: Linear, scale: float, kept: NDArray) ->
 
 
 def _whole_work(samples: AnySamples, n_features: int) -> float:
-    """In multiply-adds, like the next two. Gathering a row costs about 16 more features."""
+    """In multiply-adds, like the next. Gathering a row costs about 16 more features."""
     return samples.shape[0] * math.comb(samples.n_classes, 2) * (n_features + 16) ** 2 / 2
-
-
-def _partial_work(samples: AnySamples, n_params: int) -> float:
-    """Gathering a row's entries costs about 100 more parameters."""
-    return samples.shape[0] * (n_params + 100) ** 2 / 2
 
 
 def _sparse_work(samples: AnySamples, n_features: int) -> float:
@@ -120,62 +112,20 @@ def _sparse_work(samples: AnySamples, n_features: int) -> float:
     )
 
 
-def hessian_work(samples: AnySamples, n_params: int) -> float:
-    """The multiply-adds of `hessian_among` that many parameters."""
-    sparse_work = _sparse_work(samples, min(n_params, samples.shape[1]))
-    return min(
-        _whole_work(samples, samples.shape[1]), _partial_work(samples, n_params), sparse_work
-    )
+def hessian_work(samples: AnySamples, n_features: int) -> float:
+    """The multiply-adds of a `hessian` of so many of the features."""
+    return min(_whole_work(samples, n_features), _sparse_work(samples, n_features))
 
 
 def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArray) -> NDArray:
     """The rows and columns `free` of the Hessian as a matrix."""
-    (features, classes), kept = (
-        np.divmod(free, samples.n_classes),
-        np.zeros(samples.shape[1] + 1, bool),
-    )
+    features, classes = np.divmod(free, samples.n_classes)
+    kept = np.zeros(samples.shape[1] + 1, bool)
     kept[features] = kept[-1] = True
-    n_kept = int(kept.sum()) - 1
-    whole_work = min(_whole_work(samples, n_kept), _sparse_work(samples, n_kept))
-    if _partial_work(samples, len(free)) < whole_work and (
-        n_kept * samples.n_classes > 8000 or routes.takes("partial hessian")
-    ):
-        return _partial_hessian(samples, model, scale, free)
     whole = hessian(samples, model, scale, kept[:-1])
     free = (np.cumsum(kept, dtype=np.intp) - 1)[features] * samples.n_classes + classes
     square = whole.reshape(len(whole) * samples.n_classes, -1)
     return square if len(free) == len(square) else square[free][:, free]
-
-
-@over_blocks(add)
-def _partial_hessian(block: Samples, model: Linear, scale: float, free: NDArray) -> NDArray:
-    """`-sum_i w_i (p_ik x_ij) (p_im x_il)`, with `p (1 - p)` for `-p p` within each class."""
-    order = np.argsort(free % block.n_classes, kind="stable")
-    (features, classes), size = np.divmod(free[order], block.n_classes), len(free)
-    starts = np.searchsorted(classes, np.arange(block.n_classes + 1))
-    # Sparse rows are made dense, so only in the columns that are needed.
-    kept = np.full(block.shape[1] + 1, not block.is_sparse)
-    kept[features] = kept[-1] = True
-    columns, kept = (np.cumsum(kept, dtype=np.intp) - 1)[features], kept[:-1]
-    centre = np.zeros(kept.sum()) if model.centre is None else model.centre[kept]
-
-    work = len(block.y) * size**2 / 2 / block_sizes.MULTIPLY_ADDS_PER_EXP
-    n_shares = count_shares(work, len(block.y) // (size + 1))  # each has sums of its own
-    grams = aligned_zeros((n_shares, 2, size, size + CLASS_PADDING), np.float64)
-    scratch = aligned_zeros((n_shares, 2, block_sizes.GRAM_BLOCK, grams.shape[3]), np.float64)
-    row = np.empty((n_shares, len(centre) + CLASS_PADDING))
-    for rows, p in predicted(block, Task.PROBABILITIES, model, size + block.n_classes):
-        part = block.X.slice(rows)
-        X = (part.narrowed(kept) if isinstance(part, Sparse) else part).take(slice(None))
-        # Only a row's likeliest class can be near 1, and then the others' sum has more digits.
-        others = np.where(p > 0.5, p.sum(axis=0, where=p <= 0.5), 1 - p)
-        roots = np.stack([p, np.sqrt(p * others)]) * np.sqrt(scale * block.masses(rows))
-        add_parameter_grams(
-            n_shares, matrix(X), centre, roots, columns, starts, row, scratch, grams
-        )
-    result = np.empty((size, size))
-    assemble_parameters(grams, classes, order, result)
-    return result
 
 
 @over_blocks(add)

@@ -21,7 +21,6 @@ OPTIONAL = {
     "working set": "The working set of features",
     "sparse hessian": "The Hessian from CSR rows",
     "other storage": "A copy in the other storage",
-    "partial hessian": "The partial Hessian",
     "reuse": "Reuse of a Hessian",
 }
 

@@ -38,14 +38,15 @@ def is_small(samples: AnySamples) -> bool:
     """Whether a whole Hessian is cheap enough to form at every iteration."""
     n_params = (samples.shape[1] + 1) * samples.n_classes
     is_cheap = (
-        n_params <= SMALL_PARAMETERS and hessian_work(samples, n_params) <= SMALL_HESSIAN_WORK
+        n_params <= SMALL_PARAMETERS
+        and hessian_work(samples, samples.shape[1]) <= SMALL_HESSIAN_WORK
     )
     return (is_cheap or 12 * n_params <= SMALL_PARAMETERS) and not routes.current.large
 
 
 def newton_work(problem: Problem, n_params: int) -> float:
     """Of forming a Hessian and factorising it."""
-    return hessian_work(problem.samples, n_params) + n_params**3 / 6
+    return hessian_work(problem.samples, min(n_params, problem.samples.shape[1])) + n_params**3 / 6
 
 
 def pass_work(problem: Problem) -> float:

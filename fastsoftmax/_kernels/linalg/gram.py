@@ -10,10 +10,8 @@ from ..._simd.pointer import pointer, register_lanes
 from ..._simd.product import TILE_COLUMNS
 from ..._simd.strip import along
 from ..block_sizes import GRAM_BLOCK
-from ..memory.blocks import Matrix, Rows, corner, fetch, from_corner, padded, rows_from
+from ..memory.blocks import Matrix, Rows, corner, fetch, padded, rows_from
 from .products import NO_CURSOR, multiply
-
-CLASS_PADDING = 16  # elements after the last parameter: a class's tiles end on a whole vector
 
 
 @inline
@@ -73,57 +71,3 @@ def assemble_hessian(grams: NDArray, first: NDArray, second: NDArray, hessian: N
                 hessian[i, k, j, m] = hessian[i, m, j, k] = -entry
                 hessian[i, k, j, k] += entry
                 hessian[i, m, j, m] += entry
-
-
-@Threaded
-def add_parameter_grams(
-    share: int,
-    n_shares: int,
-    X: Matrix,
-    centre: NDArray,
-    roots: NDArray,
-    columns: NDArray,
-    starts: NDArray,
-    rows: NDArray,
-    scratch: NDArray,
-    grams: NDArray,
-) -> None:
-    """Gram matrices of `v[a] = [x - centre, 1][columns[a]] * roots[g, k, i]`, for `g` of 0 and 1.
-
-    Parameter `a` is of class `k` if `starts[k] <= a < starts[k + 1]`. The second matrix is complete
-    only within each class, and both only in the upper triangle.
-    """
-    n_features, size, step = len(centre), len(columns), grams.shape[3]
-    across, within = (pointer(scratch[share, 0]), step), (pointer(scratch[share, 1]), step)
-    buffer = pointer(rows[share])
-    middle, x = along(pointer(centre), n_features, 0.0), along(buffer, n_features, 0.0)
-    buffer[n_features] = 1.0
-    first, stop = share_of(roots.shape[2], share, n_shares)
-    for top in range(first, stop, GRAM_BLOCK):
-        count = min(GRAM_BLOCK, stop - top)
-        for i in range(count):
-            given = fetch(corner(X, top + i, 0), 1, n_features, (buffer, 0))[0]
-            row = along(given, n_features, 0.0)
-            for j in range(len(x)):
-                x[j] = row[j] - middle[j]
-            for k in range(len(starts) - 1):
-                root, own_root = roots[0, k, top + i], roots[1, k, top + i]
-                for a in range(starts[k], starts[k + 1]):
-                    entry = buffer[pointer(columns)[a]]
-                    across[0][i * step + a] = entry * root
-                    within[0][i * step + a] = entry * own_root
-        add_triangle((pointer(grams[share, 0]), step), across, size, count)
-        for k in range(len(starts) - 1):
-            own = from_corner((pointer(grams[share, 1]), step), starts[k], starts[k])
-            add_triangle(own, from_corner(within, 0, starts[k]), starts[k + 1] - starts[k], count)
-
-
-@kernel
-def assemble_parameters(grams: NDArray, classes: NDArray, order: NDArray, hessian: NDArray) -> None:
-    """Sum the shares of `add_parameter_grams`, and put parameter `a` in place `order[a]`."""
-    for a in range(len(order)):
-        for b in range(a, len(order)):
-            is_within, entry = classes[a] == classes[b], 0.0
-            for share in range(len(grams)):
-                entry += grams[share, 1, a, b] if is_within else -grams[share, 0, a, b]
-            hessian[order[a], order[b]] = hessian[order[b], order[a]] = entry
