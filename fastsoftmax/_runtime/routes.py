@@ -21,7 +21,6 @@ OPTIONAL = {
     "working set": "The working set of features",
     "sparse hessian": "The Hessian from CSR rows",
     "other storage": "A copy in the other storage",
-    "reuse": "Reuse of a Hessian",
 }
 
 

@@ -9,7 +9,6 @@ from .algebra import Cholesky, damping, dot
 from .conjugate import newton_step
 from .orthant import Orthant, shift_to_least_penalty
 from .problem import Point, Problem
-from .working_set import working_set
 
 SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
 MOST_ROUNDS = 50
@@ -37,11 +36,6 @@ class FactorisedLasso:
         is_whole = (np.bincount(rows)[rows] == n_classes) & (self.penalties > 0)
         self.whole_rows = np.flatnonzero(is_whole).reshape(-1, n_classes)
         np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
-
-    def still_serves(self, point: Point) -> bool:
-        """Whether its step to this point was short, and no other parameter now wants to move."""
-        is_covered = np.isin(working_set(self.problem, point, 1.0), self.free).all()
-        return bool(self.gain <= FAR * point.value and is_covered)
 
     def step(self) -> NDArray:
         step = np.zeros(self.point.theta.shape)

@@ -30,11 +30,10 @@ DAMPING = 0.1  # of L-BFGS's: a rare, saturated feature would overshoot without 
 
 
 class Factorised:
-    """With L1, the Hessian is a working set's, and is kept while its steps converge fast."""
+    """With L1, the Hessian is a working set's."""
 
     def __init__(self) -> None:
-        self.last: FactorisedLasso | None = None
-        self.may_reuse, self.gain = True, 0.0
+        self.gain = 0.0
 
     def step(self, problem: Problem, point: Point, small: float) -> Step:
         """A step that gains less than `small` may be asked for a proof. So it is refined by exact
@@ -42,25 +41,9 @@ class Factorised:
         """
         if not problem.l1:
             return self._smooth_step(problem, point, small)
-        last, self.last = self.last, None
-        if (
-            self.may_reuse
-            and last is not None
-            and last.still_serves(point)
-            and routes.takes("reuse")
-        ):
-            step = self._lasso_step(problem, point, last.free, last.hessian, small)
-            if step.reached is not None and step.gain <= FAST * last.gain:
-                return step
-            self.may_reuse, self.last = False, None
-        del last  # so that two Hessians are never in memory at once
         free = limited_working_set(problem, point)
-        return self._lasso_step(problem, point, free, definite_hessian(problem, point, free), small)
-
-    def _lasso_step(
-        self, problem: Problem, point: Point, free: NDArray, hessian: NDArray, small: float
-    ) -> Step:
-        self.last = model = FactorisedLasso(problem, point, free, hessian)
+        hessian = definite_hessian(problem, point, free)
+        model = FactorisedLasso(problem, point, free, hessian)
         model.minimise()
         # The proof is linear in the slope that is left, so the last steps are always refined.
         is_refined = model.gain <= small or is_held_back(hessian, model.move, model.gain)
