@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.linalg.lasso import descend
-from .._runtime import routes
 from .algebra import Cholesky, damping, dot
 from .conjugate import newton_step
 from .orthant import Orthant, shift_to_least_penalty

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from .._input.samples import Samples
 from .._linear.cached_hessian import CachedHessian
-from .._runtime import routes
 from . import orthant
 from .algebra import Cholesky, dot
 from .conjugate import MOST_PRODUCTS, newton_step
