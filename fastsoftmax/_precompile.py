@@ -96,16 +96,18 @@ def _losses(dtype: type) -> None:
 
 
 def _fits(dtype: type) -> None:
+    from scipy.sparse import eye_array
+
     # Few samples and many features, so that the fit is quick but too large for Newton's method.
     wide: np.ndarray = np.random.default_rng(0).normal(size=(12, SMALL_PARAMETERS // 3))
     wide = wide.astype(dtype)
-    for X in wide, wide[:, :2], _Identity(wide.shape[1], dtype):
+    for X in wide, wide[:, :2], eye_array(wide.shape[1], dtype=dtype):
         for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 1.0):
             _fit(X, np.arange(X.shape[0]) % 3, C, l1_ratio)
     _fit(np.tile(wide, 2), np.arange(len(wide)) % 2, 1.0, 0.0)  # a block, where those rotate
     _fit(wide[:, :40], np.arange(len(wide)), 0.01, 1.0)  # a working set of few parameters
     for size in 100, SMALL_PARAMETERS:  # a Hessian of CSR rows, and coordinate descent
-        _fit(_Identity(size, dtype), np.arange(size) % 2, 10.0, 1.0)
+        _fit(eye_array(size, dtype=dtype), np.arange(size) % 2, 10.0, 1.0)
 
 
 def _compiled_callers(dtype: type) -> None:
@@ -122,15 +124,3 @@ def _compiled_callers(dtype: type) -> None:
 def _fit(X: object, y: np.ndarray, C: float, l1_ratio: float) -> None:
     trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, max_iter=20))
     trainer.fit(C, None)[0].predict(X)
-
-
-class _Identity:
-    """A CSR matrix that needs no SciPy."""
-
-    def __init__(self, size: int, dtype: type) -> None:
-        self.shape = size, size
-        self.data: np.ndarray = np.ones(size, dtype)
-        self.indices, self.indptr = np.arange(size), np.arange(size + 1)
-
-    def tocsr(self) -> "_Identity":
-        return self

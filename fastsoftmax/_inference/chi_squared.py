@@ -43,9 +43,6 @@ def wald_test(estimates: NDArray, root: NDArray, rank: float) -> WaldTest:
 
 
 def _tail(x: float, df: int) -> float:
-    """For whole degrees of freedom the incomplete gamma function is a finite sum."""
-    if not x or not df:
-        return 1.0
-    half, powers = x / 2, np.arange(df / 2 - 1, -0.25, -1).tolist()
-    terms = [math.exp(a * math.log(half) - half - math.lgamma(a + 1)) for a in powers]
-    return min(math.fsum(terms) + df % 2 * math.erfc(math.sqrt(half)), 1.0)
+    from scipy.special import chdtrc
+
+    return float(chdtrc(df, x)) if df else 1.0

@@ -1,9 +1,7 @@
 """Estimates with their tests and intervals, as text, as HTML and as a frame."""
 
 import html
-import math
 from collections.abc import Iterator
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +22,11 @@ class Estimates(NamedTuple):
     def of(
         cls, classes: NDArray, features: list[str], coef: NDArray, se: NDArray, level: float
     ) -> "Estimates":
+        from scipy.special import ndtr, ndtri
+
         with np.errstate(divide="ignore", invalid="ignore"):
             z = coef / se
-        p = np.vectorize(math.erfc, [float])(np.abs(z) / math.sqrt(2))
-        margin = -NormalDist().inv_cdf((1 - level) / 2) * se
+        p, margin = 2 * ndtr(-np.abs(z)), -ndtri((1 - level) / 2) * se
         values = np.stack([coef, se, z, p, coef - margin, coef + margin], axis=-1)
         return cls(classes, features, values, level)
 

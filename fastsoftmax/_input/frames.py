@@ -1,8 +1,7 @@
 """pandas, Polars and Arrow frames as arrays. None of those libraries is imported."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +90,7 @@ def read_features(frame: Any, first_row: int) -> tuple[Any, list[str]]:
             features.extend(f"{name}[{j}]" for j in range(values.shape[1]))
     shape = len(frame), len(columns)
     if not all(isinstance(column, np.ndarray) for column in columns):
-        matrix = _Csr.of(columns, shape)
+        matrix = _as_csr(columns, shape)
         if len(matrix.data) <= _DENSEST_SPARSE * shape[0] * shape[1]:
             return matrix, features
     return _side_by_side(columns, len(frame)), features
@@ -161,28 +160,17 @@ def stacked(column: NDArray, label: str, first_row: int) -> NDArray:
     return np.stack(list(column))
 
 
-@dataclass(frozen=True)
-class _Csr:
-    """What `Sparse` needs of a CSR matrix. pandas has sparse columns even without SciPy."""
+def _as_csr(columns: list[Any], shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csc_array
 
-    shape: tuple[int, int]
-    data: NDArray
-    indices: NDArray
-    indptr: NDArray
-
-    @classmethod
-    def of(cls, columns: list[Any], shape: tuple[int, int]) -> Self:
-        entries = [
-            (np.flatnonzero(column), column[column != 0])
-            if isinstance(column, np.ndarray)
-            else (column.sp_index.to_int_index().indices, column.sp_values)
-            for column in columns
-        ]
-        rows, values = map(np.concatenate, zip(*entries, strict=True))
-        owners = np.repeat(np.arange(shape[1], dtype=np.int32), [len(r) for r, _ in entries])
-        order = np.argsort(rows, kind="stable")
-        indptr = np.r_[0, np.bincount(rows, minlength=shape[0]).cumsum()]
-        return cls(shape, values[order], owners[order], indptr)
-
-    def tocsr(self) -> Self:
-        return self
+    entries = [
+        (np.flatnonzero(column), column[column != 0])
+        if isinstance(column, np.ndarray)
+        else (column.sp_index.to_int_index().indices, column.sp_values)
+        for column in columns
+    ]
+    rows, values = map(np.concatenate, zip(*entries, strict=True))
+    starts = np.cumsum([0, *(len(own) for own, _ in entries)])
+    return csc_array(
+        (values.astype(np.promote_types(values.dtype, "f4")), rows, starts), shape
+    ).tocsr()

@@ -46,18 +46,23 @@ class Sparse(Design):
         return sparse
 
     def to_dense(self) -> Dense:
-        """A copy, of rows that repeat no entry."""
         dense = self.retyped(Dense)
-        dense.array = np.zeros(self.shape, self.dtype)
-        for rows in check.row_chunks(*self.shape):
-            bounds = self.indptr[rows.start : rows.stop + 1]
-            entries, starts = (
-                slice(bounds[0], bounds[-1]),
-                np.arange(len(bounds) - 1, dtype=np.intp),
-            )
-            places = np.repeat(starts * self.shape[1], np.diff(bounds)) + self.indices[entries]
-            dense.array[rows].ravel()[places] = self.data[entries]
+        dense.array = self.to_scipy().toarray()
         return dense
+
+    def to_scipy(self) -> Any:
+        """The same entries, not copied."""
+        from scipy.sparse import csr_array
+
+        entries = slice(self.indptr[0], self.indptr[-1])
+        arrays = self.data[entries], self.indices[entries], self.indptr - self.indptr[0]
+        return csr_array(arrays, self.shape)
+
+    def _with_entries_of(self, X: Any) -> Self:
+        other = copy.copy(self)
+        other._centred = None
+        other.shape, other.data, other.indices, other.indptr = X.shape, X.data, X.indices, X.indptr
+        return other
 
     @property
     def n_entries(self) -> int:
@@ -80,17 +85,11 @@ class Sparse(Design):
         """A copy less `centre`, kept for the next call. Columns that have one are filled in."""
         known = self._centred
         if known is None or known[0] is not centre or known[1] is not self.indptr:
-            filled, n_rows = np.flatnonzero(centre), self.shape[0]
-            values = self.narrowed(centre != 0).take(slice(None)) - centre[filled]
-            rest = self.narrowed(centre == 0)
-            ends, columns = np.repeat(rest.indptr[1:], len(filled)), np.flatnonzero(centre == 0)
-            rest.data = np.insert(rest.data.astype(FLOAT64), ends, values.ravel())
-            rest.indices = np.insert(columns[rest.indices], ends, np.tile(filled, n_rows))
-            rest.indptr, rest.shape = (
-                rest.indptr + len(filled) * np.arange(n_rows + 1, dtype=np.intp),
-                self.shape,
-            )
-            self._centred = known = centre, self.indptr, rest
+            from scipy.sparse import csr_array
+
+            shifts = csr_array(np.ones((self.shape[0], 1))) @ csr_array(centre[None])
+            centred = self._with_entries_of(self.to_scipy().astype(FLOAT64) - shifts)
+            self._centred = known = centre, self.indptr, centred
         return known[2].with_offset(self.offset)
 
     def slice(self, rows: slice) -> Self:
@@ -100,14 +99,7 @@ class Sparse(Design):
         return part
 
     def narrowed(self, kept: NDArray) -> Self:
-        first, stop = self.indptr[0], self.indptr[-1]
-        entries = first + np.flatnonzero(kept[self.indices[first:stop]])
-        part = copy.copy(self)
-        part._centred = None
-        part.shape, part.data = (self.shape[0], int(kept.sum())), self.data[entries]
-        part.indices = (np.cumsum(kept) - 1).astype(self.indices.dtype)[self.indices[entries]]
-        part.indptr = np.searchsorted(entries, self.indptr).astype(self.indptr.dtype)
-        return part
+        return self if kept.all() else self._with_entries_of(self.to_scipy()[:, kept])
 
     def without_repeats(self) -> Self:
         """Itself, or a copy with repeated entries added up, so that entries can be squared."""
@@ -116,23 +108,14 @@ class Sparse(Design):
             self._may_repeat = has_repeats(self.arrays(), self.shape[0], seen)
         if not self._may_repeat:
             return self
-        from scipy.sparse import csr_array
-
-        arrays = self.data.astype(FLOAT64), self.indices.copy(), self.indptr.copy()
-        merged, part = csr_array(arrays, self.shape), copy.copy(self)
+        merged = self.to_scipy().astype(FLOAT64)
         merged.sum_duplicates()
+        part = self._with_entries_of(merged)
         part._may_repeat = False
-        part.data, (part.indices, part.indptr) = merged.data, csr_structure(merged)
         return part
 
     def take(self, rows: Any) -> NDArray:
-        starts = self.indptr[:-1][rows]
-        counts = self.indptr[1:][rows] - starts
-        owners = np.repeat(np.arange(len(counts)), counts)
-        entries = np.arange(len(owners)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-        block = np.zeros((len(counts), self.shape[1]))
-        np.add.at(block, (owners, self.indices[entries]), self.data[entries])
-        return block
+        return self.to_scipy()[rows].astype(FLOAT64).toarray()
 
     def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
         X = self if origin is None else self.about(origin)

@@ -247,8 +247,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
             return method(self._model(), X)
         # A few sparse rows need only some columns of `coef_`, which is not worth converting whole.
         rows, columns = Sparse(X).entry_by_entry()
-        X = scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), rows.shape)
-        return method(Model(*self._parameters(columns), np.asarray(self.classes_)), X)
+        return method(Model(*self._parameters(columns), np.asarray(self.classes_)), rows.to_scipy())
 
     def _validated(self, X: Any, *y: Any, reset: bool = True) -> Any:
         if not _is_partly_sparse(X):
@@ -263,8 +262,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
                 ) from error
         validate_data(self, X, *y, reset=reset, skip_check_array=True)  # the columns' names
         X, _ = read_features(X, 0)
-        if check.is_sparse(X):
-            X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), X.shape)
         return (check_X_y if y else check_array)(X, *y, accept_sparse="csr", estimator=self)
 
     @check.sklearn_conventions()

@@ -1,7 +1,8 @@
 """Cholesky factors of semi-definite matrices.
 
 Not LAPACK's, because a solver that alternates BLAS threads with Numba's loses the cores to
-whichever is spinning, and because a dependent variable should be left out rather than fail.
+whichever is spinning: on two cores, fits took up to twice as long. Limiting BLAS would change the
+whole process. And a dependent variable should be left out rather than fail.
 """
 
 from math import sqrt
