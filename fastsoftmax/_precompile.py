@@ -104,8 +104,12 @@ def _fits(dtype: type) -> None:
     for X in wide, wide[:, :2], eye_array(wide.shape[1], dtype=dtype):
         for C, l1_ratio in (1.0, 0.0), (1000.0, 0.0), (10.0, 1.0):
             _fit(X, np.arange(X.shape[0]) % 3, C, l1_ratio)
-    _fit(np.tile(wide, 2), np.arange(len(wide)) % 2, 1.0, 0.0)  # a block, where those rotate
+    for preconditioner in routes.PRECONDITIONERS:
+        with routes.force(large=True, preconditioner=preconditioner):
+            _fit(wide[:, :9], np.arange(len(wide)) % 2, 1.0, 0.0)
     _fit(wide[:, :40], np.arange(len(wide)), 0.01, 1.0)  # a working set of few parameters
+    with routes.force(start_with="cached newton"):
+        _fit(eye_array(9, dtype=dtype), np.arange(9) % 3, 10.0, 1.0)
     for size in 100, SMALL_PARAMETERS:  # a Hessian of CSR rows, and coordinate descent
         _fit(eye_array(size, dtype=dtype), np.arange(size) % 2, 10.0, 1.0)
 

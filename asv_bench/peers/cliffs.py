@@ -27,6 +27,10 @@ TABLES = {
     "letters": (real_data.letters, [2000, 20_000], [300, 1000, 3000, None], [0.1, 1, 10]),
     "sentences": (real_data.sentences, [300, 2000], [24, 96, None], [1, 30]),
     "lecturers": (real_data.lecturers, [3000, 30_000], [200, 1100, None], [0.1, 10]),
+    "grants": (real_data.grants, [500, None], [300, 700, None], [0.01, 1]),
+    "compounds": (real_data.compounds, [100, None], [50, 300, None], [0.01, 1]),
+    "leaves": (real_data.leaves, [300, None], [36, None], [0.1, 1, 100]),
+    "vocabulary": (real_data.vocabulary, [1000, None], [40, 100, None], [0.1, 10]),
 }
 
 

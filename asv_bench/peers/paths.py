@@ -11,6 +11,7 @@ import numpy as np
 
 from ..benchmarks.contenders import ours
 from .fits import WORDNET, objective, small, wordnet
+from .real_data import nci60
 from .report import Section, duration, ratio, table
 
 HEADER = ["L1 path", "Time", "glmnet's time", "Speed-up", "Our objective over glmnet's, at worst"]
@@ -35,8 +36,7 @@ def random_dense():
     return X, (X @ coef + rng.gumbel(size=(5000, 10))).argmax(axis=1)
 
 
-def _beside_glmnet(name, X, y):
-    Cs = np.geomspace(0.001, 1, 20)
+def _beside_glmnet(name, X, y, Cs):
     call = functools.partial(ours("fit_path"), X, y, Cs, l1_ratio=1)
     models, seconds = call(), np.median(timeit.repeat(call, number=1, repeat=3))
     its_seconds, its_models = glmnet(X, y, Cs)
@@ -59,7 +59,10 @@ def _on_text():
 def measure():
     if not shutil.which("Rscript"):
         return "Not measured: it needs R, with `glmnet`."
-    data = {"digits": small("digits"), "Random, 5,000 x 500 x 10": random_dense()}
-    rows = [_beside_glmnet(name, *arrays) for name, arrays in data.items()]
+    rows = [
+        _beside_glmnet("digits", *small("digits"), np.geomspace(0.001, 1, 20)),
+        _beside_glmnet("Random, 5,000 x 500 x 10", *random_dense(), np.geomspace(0.001, 1, 20)),
+        _beside_glmnet("NCI60, 57 x 6,830 x 8", *nci60(), np.geomspace(0.03, 3, 20)),
+    ]
     body = [table(HEADER, rows), *([_on_text()] if WORDNET.exists() else [])]
     return Section("\n\n".join(body), [("An L1 path on digits", "glmnet", rows[0][3])])

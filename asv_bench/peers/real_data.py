@@ -49,7 +49,7 @@ def _one_hot(frame, categories, numbers=()):
 
 
 def _standardised(X):
-    return (X - X.mean(axis=0)) / X.std(axis=0)
+    return (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
 
 
 def _encoded(frame, target):
@@ -107,6 +107,26 @@ def nci60():
 
 def voices():
     return _encoded(_table("modeldata", "pd_speech"), "class")
+
+
+def grants():
+    return _encoded(_table("modeldata", "grants_other"), "class")
+
+
+def compounds():
+    """Unscaled descriptors of chemicals, and how much they harm the liver."""
+    frame = _table("modeldata", "hepatic_injury_qsar")
+    return frame.drop(columns="class").to_numpy(float), codes(frame["class"])
+
+
+def leaves():
+    return _encoded(_table("modeldata", "leaf_id_flavia"), "species")
+
+
+def vocabulary():
+    frame = _table("carData", "GSSvocab").dropna()
+    X = _one_hot(frame, ["gender", "nativeBorn", "educ", "year", "age"])
+    return X, codes(frame.vocab)
 
 
 def lecturers():

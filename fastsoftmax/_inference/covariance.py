@@ -16,8 +16,8 @@ from .._input.dense import Dense
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._linear import hessians
-from .._linear.columns import typical_row
 from .._linear.engine import Linear
+from .._solvers.columns import typical_row
 from .._training.observations import add_each, chunks, log_likelihood, weighted_targets
 
 _DEPENDENT = 1e-13  # a singular value of unit columns that their rounding errors could explain

@@ -50,13 +50,13 @@ class Sparse(Design):
         dense.array = self.to_scipy().toarray()
         return dense
 
-    def to_scipy(self) -> Any:
-        """The same entries, not copied."""
+    def to_scipy(self, dtype: Any = None) -> Any:
+        """It shares this matrix's arrays, unless their dtype changes."""
         from scipy.sparse import csr_array
 
         entries = slice(self.indptr[0], self.indptr[-1])
-        arrays = self.data[entries], self.indices[entries], self.indptr - self.indptr[0]
-        return csr_array(arrays, self.shape)
+        data, indptr = np.asarray(self.data[entries], dtype), self.indptr - self.indptr[0]
+        return csr_array((data, self.indices[entries], indptr), self.shape)
 
     def _with_entries_of(self, X: Any) -> Self:
         other = copy.copy(self)
@@ -88,7 +88,7 @@ class Sparse(Design):
             from scipy.sparse import csr_array
 
             shifts = csr_array(np.ones((self.shape[0], 1))) @ csr_array(centre[None])
-            centred = self._with_entries_of(self.to_scipy().astype(FLOAT64) - shifts)
+            centred = self._with_entries_of(self.to_scipy(FLOAT64) - shifts)
             self._centred = known = centre, self.indptr, centred
         return known[2].with_offset(self.offset)
 
@@ -108,14 +108,14 @@ class Sparse(Design):
             self._may_repeat = has_repeats(self.arrays(), self.shape[0], seen)
         if not self._may_repeat:
             return self
-        merged = self.to_scipy().astype(FLOAT64)
+        merged = self.to_scipy(FLOAT64).copy()
         merged.sum_duplicates()
         part = self._with_entries_of(merged)
         part._may_repeat = False
         return part
 
     def take(self, rows: Any) -> NDArray:
-        return self.to_scipy()[rows].astype(FLOAT64).toarray()
+        return self._with_entries_of(self.to_scipy()[rows]).to_scipy(FLOAT64).toarray()
 
     def cells_beyond(self, origin: NDArray | None, limits: NDArray) -> tuple[NDArray, ...]:
         X = self if origin is None else self.about(origin)

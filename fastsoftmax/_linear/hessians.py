@@ -22,6 +22,7 @@ from .draws import Draw, add_weighted_grams
 from .engine import Linear
 from .sums import predicted
 
+MATRIX_ENTRY = 100  # multiply-adds take as long as it does to assemble and copy one
 SCATTERED = 3  # multiply-adds of a tile take as long as one that goes to a scattered place
 MOST_SPARSE_ENTRIES = 1 << 24  # of a Hessian that is made from CSR rows, for each thread to hold
 
@@ -112,9 +113,20 @@ def _sparse_work(samples: AnySamples, n_features: int) -> float:
     )
 
 
-def hessian_work(samples: AnySamples, n_features: int) -> float:
-    """The multiply-adds of a `hessian` of so many of the features."""
-    return min(_whole_work(samples, n_features), _sparse_work(samples, n_features))
+def _whole_and_assembly_work(samples: AnySamples, n_features: int) -> float:
+    grams = min(_whole_work(samples, n_features), _sparse_work(samples, n_features))
+    return grams + MATRIX_ENTRY * ((n_features + 1) * samples.n_classes) ** 2
+
+
+def _scattered_work(samples: AnySamples, n_params: int) -> float:
+    """Gathering a row's entries costs about 200 more parameters."""
+    is_allowed = routes.allows("partial hessian")
+    return samples.shape[0] * (n_params + 200) ** 2 if is_allowed else math.inf
+
+
+def hessian_work(samples: AnySamples, n_features: int, n_params: int) -> float:
+    """The multiply-adds of `hessian_among` so many parameters, of so many features."""
+    return min(_whole_and_assembly_work(samples, n_features), _scattered_work(samples, n_params))
 
 
 def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArray) -> NDArray:
@@ -122,10 +134,37 @@ def hessian_among(samples: AnySamples, model: Linear, scale: float, free: NDArra
     features, classes = np.divmod(free, samples.n_classes)
     kept = np.zeros(samples.shape[1] + 1, bool)
     kept[features] = kept[-1] = True
-    whole = hessian(samples, model, scale, kept[:-1])
-    free = (np.cumsum(kept, dtype=np.intp) - 1)[features] * samples.n_classes + classes
+    columns = (np.cumsum(kept, dtype=np.intp) - 1)[features]
+    if _scattered_work(samples, len(free)) < _whole_and_assembly_work(samples, kept.sum() - 1):
+        routes.record("partial hessian")
+        return _scattered_hessian(samples, model, scale, kept[:-1], columns, classes)
+    whole, places = hessian(samples, model, scale, kept[:-1]), columns * samples.n_classes + classes
     square = whole.reshape(len(whole) * samples.n_classes, -1)
-    return square if len(free) == len(square) else square[free][:, free]
+    return square if len(free) == len(square) else square[places].take(places, axis=1)
+
+
+@over_blocks(add)
+def _scattered_hessian(
+    block: Samples, model: Linear, scale: float, kept: NDArray, columns: NDArray, classes: NDArray
+) -> NDArray:
+    """For a few classes of each feature: `-sum_i w_i (p_ik x_ij) (p_im x_il)`, or within a class
+    the same with `p (1 - p)` for `-p p`.
+    """
+    size, centre = len(columns), 0.0 if model.centre is None else model.centre[kept]
+    grams = aligned_zeros((2, size + 1, size + 1), np.float64)
+    for rows, p in predicted(block, Task.PROBABILITIES, model, size + block.n_classes):
+        X = block.X.slice(rows).narrowed(kept).take(slice(None))
+        X = np.column_stack([np.subtract(X, centre, dtype=float), np.ones(len(X))])[:, columns]
+        # Only a row's likeliest class can be near 1, and then the others' sum has more digits.
+        others = np.where(p > 0.5, p.sum(axis=0, where=p <= 0.5), 1 - p)
+        every_row, masses = np.arange(len(X), dtype=np.intp)[None], scale * block.masses(rows)[None]
+        for gram, factors in zip(grams, (p, np.sqrt(p * others)), strict=True):
+            draw = Draw(X * factors[classes].T, every_row, masses)
+            add_weighted_grams(draw, np.zeros((1, size)), gram[None])
+    upper = np.triu(
+        np.where(classes[:, None] == classes, grams[1, :size, :size], -grams[0, :size, :size])
+    )
+    return upper + np.triu(upper, 1).T
 
 
 @over_blocks(add)

@@ -161,6 +161,8 @@ def predicted(
     block: Samples, task: Task, model: Linear, row_size: int
 ) -> Iterator[tuple[slice, NDArray]]:
     """Class-major results for one chunk of rows after another; 0 for rows without weight."""
+    if isinstance(block.X, Sparse) and model.centre is not None:  # one copy serves every chunk
+        block, model = replace(block, X=block.X.about(model.centre)), model._replace(centre=None)
     for rows in check.row_chunks(len(block.y), row_size):
         out = np.empty((block.n_classes, rows.stop - rows.start))
         predict(block.X.slice(rows), task, model, out.T)

@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 NESTS = "rows", "classes", "features"
-METHODS = "dual", "lbfgs", "cached newton", "newton-cd", "newton-cg", "newton"
+METHODS = (
+    "dual",
+    "cheap newton",
+    "lbfgs until near",
+    "lbfgs",
+    "cached newton",
+    "newton-cd",
+    "newton-cg",
+    "newton",
+)
 PRECONDITIONERS = "class blocks", "diagonal"
 # What a fit can do without. A benchmark switches each off in turn, to show that it still pays.
 OPTIONAL = {
@@ -16,10 +25,15 @@ OPTIONAL = {
     "head start": "L-BFGS first on small problems",
     "cached newton": "Newton steps on a cached Hessian",
     "newton-cd": "Newton steps by coordinates",
+    "cheap newton": "Factorised steps first, on a lasso's few parameters",
     "newton": "Factorised Newton steps",
     "class blocks": "The preconditioner of class blocks",
     "working set": "The working set of features",
+    "projection": "A lasso's proof by projection",
+    "reuse": "A lasso's Hessian, kept for its last steps",
+    "span": "Principal components for wide rows",
     "sparse hessian": "The Hessian from CSR rows",
+    "partial hessian": "The Hessian of a few classes of each feature",
     "other storage": "A copy in the other storage",
 }
 

@@ -10,7 +10,7 @@ the *residual bound*.
 `a = p` has no divergence and all of the gradient. The probabilities after a linearised Newton step
 have a divergence of about the gap, and next to no slope.
 
-A step cancels the gradient, and beside a far-out cell the other rows' part can be rounded away with
+A step cancels the gradient, and beside an outlier the other rows' part can be rounded away with
 it. So the rounding errors that such cells cause are measured, and added to the slope and to the
 divergence.
 """
@@ -22,22 +22,23 @@ from numpy.typing import NDArray
 
 from .._input.dtypes import FLOAT64
 from .algebra import Cholesky, plus, row_lengths
-from .problem import FARTHEST, Point, Problem, Proof
+from .iterates import Point, Proof
+from .problem import FARTHEST, Problem
 
 _EPS = float(np.finfo(FLOAT64).eps)
 # Of a slope, as a share of its feature's unit times the loss, which bounds the mean residual.
 ROUNDING = 16 * _EPS
 # Terms of a logit that are this large must cancel, and the digits that they lose join the bound.
 CANCELLING = 1e4
-FAR_CELL = 1000  # units; the rounding that a cell beyond this causes is measured, not assumed
-FARTHEST_IN_DOUBT = 1e4  # what `FARTHEST` is for a slope that such rounding may hide
+OUTLIER = 1000  # units; the rounding that a cell beyond this causes is measured, not assumed
+FARTHEST_IF_ROUNDED = 1e4  # what `FARTHEST` is for a slope that such rounding may hide
 UNDERFLOW = 1e-296  # an objective near this has lost terms that count
 FINEST_GAP = 1e-17  # a relative gap below this is none that float64 can show
 MOST_CORRECTED_CLASSES = 2000  # for the intercepts' own (K, K) Hessian
 MOST_CORRECTIONS = 3  # of the intercepts; each leaves only what clipping and damping cost it
 
 
-def least_slope(problem: Problem, theta: NDArray, gradient: NDArray) -> NDArray:
+def least_subgradient(problem: Problem, theta: NDArray, gradient: NDArray) -> NDArray:
     """The objective's smallest subgradient."""
     if not problem.l1:
         return gradient
@@ -49,35 +50,35 @@ def residual_bounds(
     problem: Problem,
     point: Point,
     slope: NDArray,
-    doubt: NDArray | float = 0.0,
+    error: NDArray | float = 0.0,
     distance: float = FARTHEST,
 ) -> tuple[float, float]:
-    """The most that can be gained down this `least_slope`: by the features, and the intercepts.
+    """The most that can be gained down this `least_subgradient`: by features, and by intercepts.
 
-    `doubt` is how much longer each of its rows might be, over that `distance`.
+    `error` is how much longer each of its rows might be, over that `distance`.
     """
     units, scale = problem.units, min(point.value, 1) or 1
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        doubt, noise = np.asarray(doubt / units), ROUNDING * scale
-        lengths = row_lengths(slope, units, scale) + doubt - noise * math.sqrt(slope.shape[1])
+        error, noise = np.asarray(error / units), ROUNDING * scale
+        lengths = row_lengths(slope, units, scale) + error - noise * math.sqrt(slope.shape[1])
         if np.isnan(lengths).any():
             return math.inf, math.inf
         rows = np.flatnonzero(lengths[:-1] > 0)
         intercepts = FARTHEST * max(float(lengths[-1]), 0)
-        lengths, doubt, units, l1s = lengths[rows], doubt[rows], units[rows], problem.l1s[rows]
+        lengths, error, units, l1s = lengths[rows], error[rows], units[rows], problem.l1s[rows]
         held = (lengths * units / np.sqrt(2 * problem.l2s[rows])) ** 2
-        in_doubt = np.minimum(lengths, 2 * doubt)  # what rounding may have added, and may hide
-        far = FARTHEST * (lengths - in_doubt) + distance * in_doubt
+        rounded = np.minimum(lengths, 2 * error)  # what rounding may have added, and may hide
+        far = FARTHEST * (lengths - rounded) + distance * rounded
         features = held[held < far].sum() + np.hypot.reduce(far[~(held < far)], initial=0)
         if problem.l1:
-            doubts = ((doubt - noise) * units)[l1s > 0]
-            by_l1 = _l1_bound(problem, point, slope, rows[l1s > 0], doubts)
+            errors = ((error - noise) * units)[l1s > 0]
+            by_l1 = _l1_bound(problem, point, slope, rows[l1s > 0], errors)
             features = min(features, by_l1 + np.hypot.reduce(far[l1s == 0], initial=0))
     return float(features), intercepts
 
 
 def _l1_bound(
-    problem: Problem, point: Point, slope: NDArray, rows: NDArray, doubts: NDArray
+    problem: Problem, point: Point, slope: NDArray, rows: NDArray, errors: NDArray
 ) -> float:
     """For those `rows`. Going back to zero gains `theta . slope`. Going out again gains only where
     the gradient beats the penalty, and the optimum's penalty is no more than this objective.
@@ -87,8 +88,8 @@ def _l1_bound(
     excess = np.where(
         np.sign(slope) == np.sign(theta), np.maximum(-excess, excess - 2 * l1s), excess
     )
-    back = float(np.einsum("jk,jk->", theta, slope) + (np.abs(theta) * doubts[:, None]).sum())
-    return max(back + point.value * float(((excess + doubts[:, None]) / l1s).max(initial=0)), 0)
+    back = float(np.einsum("jk,jk->", theta, slope) + (np.abs(theta) * errors[:, None]).sum())
+    return max(back + point.value * float(((excess + errors[:, None]) / l1s).max(initial=0)), 0)
 
 
 def expected_residual_bound(problem: Problem, point: Point, slope: NDArray) -> float:
@@ -117,11 +118,11 @@ def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> 
     """
     best, intercepts_inverse = Proof(), None
     terms = problem.largest_term(point.theta)
-    blur = 4 * _EPS * terms * point.value if terms > CANCELLING else 0.0
-    blur += UNDERFLOW * (point.value > 0)
-    limits = FAR_CELL * problem.units[:-1]
-    limits[problem.columns.reach + problem.sizes[:-1] <= limits] = np.inf
-    doubt: NDArray | float = 0.0
+    cancelled = 4 * _EPS * terms * point.value if terms > CANCELLING else 0.0
+    cancelled += UNDERFLOW * (point.value > 0)
+    limits = OUTLIER * problem.units[:-1]
+    limits[problem.columns.range + problem.sizes[:-1] <= limits] = np.inf
+    error: NDArray | float = 0.0
     for corrections in range(MOST_CORRECTIONS + 1):
         divergence, gradient = 0.0, point.gradient
         if step is not None:
@@ -131,10 +132,10 @@ def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> 
             errors = problem.rounding_errors(
                 point.theta, 0 * gradient if step is None else step, limits
             )
-            divergence, doubt = divergence + errors[-1], np.append(errors[:-1], 0)
-        slope = least_slope(problem, point.theta, gradient)
-        features, intercepts = residual_bounds(problem, point, slope, doubt, FARTHEST_IN_DOUBT)
-        gap = relative(divergence + features + intercepts + blur, point.value)
+            divergence, error = divergence + errors[-1], np.append(errors[:-1], 0)
+        slope = least_subgradient(problem, point.theta, gradient)
+        features, intercepts = residual_bounds(problem, point, slope, error, FARTHEST_IF_ROUNDED)
+        gap = relative(divergence + features + intercepts + cancelled, point.value)
         best = min(best, Proof(gap, divergence))
         is_worth_correcting = intercepts > max(features + divergence, goal * point.value) / 10
         is_hopeless = corrections > 0 and features + divergence > 100 * goal * point.value
@@ -144,6 +145,21 @@ def prove(problem: Problem, point: Point, step: NDArray | None, goal: float) -> 
         step = np.zeros(gradient.shape) if step is None else step.copy()
         step[-1] -= intercepts_inverse.solve(gradient[-1])
     return best
+
+
+def gap_off_centre(problem: Problem, theta: NDArray, gap: float) -> float:
+    """A relative `gap`, once the intercepts have been rounded beside `centre @ coef`.
+
+    Moving each logit by `e` at most adds a curvature term of at most `2 e^2 exp(2 e)` times the
+    loss. Its gradient term is within the geometric mean of that and the gap, twice.
+    """
+    if problem.centre is None:
+        return gap
+    error = 2 * _EPS * float(np.einsum("j,jk->k", abs(problem.centre), abs(theta[:-1])).max())
+    if error > 1:
+        return math.inf
+    total = (math.sqrt(gap) + math.sqrt(2) * error * math.exp(error)) ** 2
+    return total if total > FINEST_GAP else 0.0
 
 
 def _factorise_intercepts(problem: Problem, theta: NDArray) -> Cholesky:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import orthant, preconditioner
+from . import orthant
 from .algebra import dot, plus, updater
-from .preconditioner import Inverse
-from .problem import Point, Problem
+from .iterates import Point
+from .preconditioner import Inverse, Preconditioner, choose_preconditioner
+from .problem import Problem
 
 # There are fewer pairs when the vectors are so long that they cost more than the data does.
-FEWEST_PAIRS, MOST_PAIRS, MEMORY_BYTES = 3, 20, 48 << 20
+FEWEST_PAIRS, MOST_PAIRS, MEMORY_BYTES = 3, 10, 48 << 20
 FIRST_INTERVAL, LONGEST_INTERVAL = 3, 25  # iterations between chances to rebuild the preconditioner
 SETTLED = 0.01  # after a relative decrease this small, the curvature is much as it was
 FULL_DAMPING_GAP = 900  # in units of one sample's loss
@@ -67,47 +68,50 @@ def ridge_for(problem: Problem, gap: float) -> NDArray:
     """
     n_samples = problem.samples.shape[0]
     damping = min(1, math.sqrt(max(gap, 0) * n_samples / FULL_DAMPING_GAP))
-    reach = np.minimum(problem.columns.reach, ORDINARY_REACH * problem.sizes[:-1])
+    reach = np.minimum(problem.columns.range, ORDINARY_REACH * problem.sizes[:-1])
     return np.maximum(problem.l2s[:-1], damping / n_samples * reach**2)
 
 
 class Curvature:
-    def __init__(self, problem: Problem, point: Point) -> None:
-        memory = MEMORY_BYTES // (2 * point.theta.nbytes)
-        self.pairs: deque[Pair] = deque(maxlen=min(max(memory, FEWEST_PAIRS), MOST_PAIRS))
-        self.problem, self.builder = problem, preconditioner.Builder(problem)
-        is_warm = point.theta[:-1].any()
-        self._build(point, ridge_for(problem, gap=point.value * (WARM_GAP if is_warm else 1)), 0)
-        self.due = self._interval(0)
+    """L-BFGS and conjugate gradients share it. It builds nothing until it is refreshed."""
 
-    def _build(self, point: Point, ridge: NDArray, iteration: int) -> None:
-        vars(self).pop("preconditioner", None)  # so that two are never in memory at once
-        self.preconditioner = self.builder.build(self.problem, point.theta, ridge)
-        self.ridge, self.value = ridge, point.value
+    preconditioner: Preconditioner
 
-    def _interval(self, iteration: int) -> float:
-        usual = min(max(2 * iteration, FIRST_INTERVAL), LONGEST_INTERVAL)
-        return max(usual, self.preconditioner.cost / 4)
+    def __init__(self) -> None:
+        self.pairs: deque[Pair] = deque()
+        self.n_steps = 0
+        self.due = 0.0  # the step at which to think of rebuilding
+        self.decrease = math.nan  # that the last step predicted
 
-    def refresh(
-        self, point: Point, iteration: int, gap: float, now: bool = False, afresh: bool = False
-    ) -> None:
-        """Rebuild if that is due, or `now`, and much has changed; or start `afresh` regardless."""
-        if afresh:
-            self.pairs.clear()
-        if now or iteration >= self.due:
-            ridge = ridge_for(self.problem, gap)
-            moved = not now and self.value - point.value > SETTLED * point.value
-            if afresh or moved or (self.ridge > (4 if now else 1.5) * ridge).any():
-                self._build(point, ridge, iteration)
-            self.due = iteration + self._interval(iteration)
+    def refresh(self, problem: Problem, point: Point, is_near: bool = False) -> None:
+        """Rebuild the preconditioner if that is due and much has changed, or to be undamped."""
+        if not self.due:
+            memory = MEMORY_BYTES // (2 * point.theta.nbytes)
+            self.pairs = deque(maxlen=min(max(memory, FEWEST_PAIRS), MOST_PAIRS))
+            self.decrease = point.value * (WARM_GAP if point.theta[:-1].any() else 1)
+            self.ridge, self.value = np.zeros(1), math.inf
+        elif self.n_steps < self.due and not is_near:
+            return
+        ridge = ridge_for(problem, 0 if is_near else self.decrease)
+        has_moved = self.value - point.value > SETTLED * point.value
+        kind = choose_preconditioner(problem, self.n_steps)
+        if has_moved or (self.ridge > 1.5 * ridge).any() or type(self.preconditioner) is not kind:
+            vars(self).pop("preconditioner", None)  # so that two are never in memory at once
+            self.preconditioner = kind(problem, point.theta, ridge)
+            self.ridge, self.value = ridge, point.value
+        interval = min(max(2 * self.n_steps, FIRST_INTERVAL), LONGEST_INTERVAL)
+        self.due = self.n_steps + max(interval, self.preconditioner.cost / 4)
+
+    def forget(self) -> None:
+        self.due = 0.0
 
     def make_room(self) -> None:
         """Drop the pair that the next will replace, before a line search adds its own copies."""
         if len(self.pairs) == self.pairs.maxlen:
             self.pairs.popleft()
 
-    def remember(self, before: Point, after: Point | None) -> None:
+    def remember(self, before: Point, after: Point | None, decrease: float) -> None:
+        self.n_steps, self.decrease = self.n_steps + 1, decrease
         if after is None:
             return
         step = plus(after.theta, -1, before.theta).ravel()
@@ -116,8 +120,8 @@ class Curvature:
 
     def inverse(self, region: orthant.WholeSpace) -> Inverse:
         pairs, precondition = list(self.pairs), region.restrict(self.preconditioner)
-        if self.problem.l1:
+        if isinstance(region, orthant.Orthant):
             gathered = ((region.gather(pair.step), region.gather(pair.change)) for pair in pairs)
             pairs = [Pair(step, change, dot(step, change)) for step, change in gathered]
         pairs = [pair for pair in pairs if pair.curvature > 0]
-        return with_pairs(precondition, pairs, region.slope.shape)
+        return with_pairs(precondition, pairs, region.gradient.shape)

@@ -5,19 +5,20 @@ no history. The coefficients leave no dual residual, so the gap is the divergenc
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._input.samples import Samples
-from .._input.sparse import Sparse
 from .._kernels.block_sizes import SHARES_APART
 from .._kernels.linear import dual
 from .._kernels.linear.scratch import class_step
 from .._kernels.memory.blocks import aligned_empty, matrix
 from .._runtime.threads import count_shares
 from .certificate import relative
-from .problem import Point, Problem, Proof, Step
+from .iterates import Point, Proof, Step
+from .problem import Problem
+from .stopping import GAP_FACTOR, PATIENCE, Trend
 
 INTERCEPT_RATE = 0.05  # as a share of a row's: more makes the intercepts jitter, and less, lag
 LONGEST_ITERATION = 10  # passes; the objective costs half a pass, so it is not found after each
@@ -34,19 +35,34 @@ def _zeros(n_rows: int, n_classes: int) -> NDArray:
     return rows
 
 
+def steps(problem: Problem, start: Point, goal: float) -> Iterator[Step]:
+    """Until the gap has stopped halving, or has no more digits. The points have no gradient."""
+    ascent, trend = DualAscent(problem, start.theta[-1]), Trend(2)
+    del start
+    while trend.waited < PATIENCE:
+        passes = ascent.sweep_until(GAP_FACTOR * goal)
+        value, proof = ascent.measure()
+        trend.record(proof.gap, passes)
+        if not FINEST_TOL < proof.gap < math.inf:
+            break
+        yield Step(Point(ascent.theta, value), proof.gap * value, passes, proof=proof)
+    theta = np.array(ascent.theta) if proof.gap < 1 else np.zeros(ascent.theta.shape)
+    del ascent
+    yield Step(problem.at(theta), proof.gap * value, passes, proof=proof)
+
+
 class DualAscent:
     """It starts from zero coefficients."""
 
     def __init__(self, problem: Problem, intercept: NDArray) -> None:
-        block = problem.samples
-        assert isinstance(block, Samples)
-        assert isinstance(block.X, Sparse)
+        block, X = problem.block, problem.sparse_rows
+        assert X is not None
         (n_samples, n_features), n_classes = block.shape, block.n_classes
         inverse_l2 = problem.scale / problem.l2s[:-1]
         self.problem, self.labels = problem, block.y.astype(np.intp)
         self.state = state = dual.State(
-            block.X.arrays(),
-            matrix(block.X.offset),
+            X.arrays(),
+            matrix(X.offset),
             block.masses(slice(None)),
             inverse_l2 if np.ptp(inverse_l2) else inverse_l2[:1],
             INTERCEPT_RATE * problem.scaled_row_norm * problem.fit_intercept,
@@ -59,29 +75,15 @@ class DualAscent:
         self.theta = state.theta[:, :n_classes]
         self.theta[-1] = intercept
         self.order, self.random = np.flatnonzero(state.weights), np.random.default_rng(0)
-        self.passes, self.longest_row = 0, int(np.diff(block.X.indptr).max())
-        self.value, self.gap = math.log(n_classes) / 4, math.inf  # a guess, until they are measured
+        self.passes, self.longest_row = 0, int(np.diff(X.indptr).max())
+        self.value = math.log(n_classes) / 4  # a guess, until it is measured
 
-    def step(self, goal: float) -> Step:
-        """Sweep until the relative gap seems to be down to `goal`, and measure it.
-
-        The point that it reaches has no gradient.
-        """
+    def sweep_until(self, gap: float) -> int:
+        """Until the relative gap seems to be down to that. Returns the passes."""
         passes = 1
-        while BOUND_PER_ESTIMATE * self._sweep() > goal * self.value and passes < LONGEST_ITERATION:
+        while BOUND_PER_ESTIMATE * self._sweep() > gap * self.value and passes < LONGEST_ITERATION:
             passes += 1
-        self.value, proof = self._measure()
-        reached = Point(self.theta, self.value, np.empty(0)) if math.isfinite(self.value) else None
-        self.gap = proof.gap
-        return Step(reached, self.gap * self.value, passes, proof=proof)
-
-    @property
-    def is_at_its_limit(self) -> bool:
-        return not FINEST_TOL < self.gap < math.inf
-
-    def best_start(self) -> NDArray:
-        """For another method."""
-        return np.array(self.theta) if self.gap < 1 else np.zeros(self.theta.shape)
+        return passes
 
     def _buffers(self, *shares: int) -> dual.Row:
         shape = *shares, self.longest_row + _APART
@@ -118,7 +120,7 @@ class DualAscent:
             dual.apply_changes(state, rows, self._buffers(), changes)
         return True
 
-    def _measure(self) -> tuple[float, Proof]:
+    def measure(self) -> tuple[float, Proof]:
         """The objective, and the bound on its gap."""
         problem, state = self.problem, self.state
         is_balanced = not problem.fit_intercept or self._balance()
@@ -133,6 +135,6 @@ class DualAscent:
             totals,
         )
         loss, divergence = (problem.scale * totals.sum(axis=0)).tolist()
-        value = loss + problem.l2_penalty(state.theta)
+        self.value = value = loss + problem.l2_penalty(state.theta)
         bound = max(divergence, 0) + FINEST_TOL / 100 * value
         return value, Proof(relative(bound, value), divergence) if is_balanced else Proof()

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import dot, plus
+from .iterates import Point
 from .orthant import WholeSpace
-from .problem import Point, Problem
+from .problem import Problem
 
 # A step is judged by its decrease, as a share of what the first slope promises. At the bottom of a
 # parabola that is a half, and after a Newton step down an exponential it is `1 - 1 / e`.
 SUFFICIENT, STILL_FALLING, STILL_STRAIGHT = 1e-4, 0.6, 0.9
 MOST_RETREATS = 40
-MOST_ADVANCES = 60  # enough halvings to find the wall that a far-out, saturated row makes
+MOST_ADVANCES = 60  # enough halvings to find the wall that an outlying, saturated row makes
 # Further than this down a separating direction, the probabilities that show it would soon vanish.
 LONGEST_FREE_STEP = 4
 NOISE = 16  # the objective's rounding error, in units of eps times its value
@@ -29,7 +30,7 @@ def noise(problem: Problem, point: Point) -> float:
 
 
 def search_region(
-    problem: Problem, point: Point, region: WholeSpace, move: NDArray, gain: float
+    problem: Problem, point: Point, region: WholeSpace, move: NDArray, decrease: float
 ) -> Point | None:
     """Along a move of the region's free parameters."""
     longest = LONGEST_FREE_STEP if problem.may_separate else math.inf
@@ -37,7 +38,7 @@ def search_region(
         problem,
         point,
         functools.partial(region.advance, step=move),
-        -2 * gain,
+        -2 * decrease,
         STILL_STRAIGHT,
         longest,
     )

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import plus
+from .iterates import Point
 from .preconditioner import Diagonal, Inverse, Preconditioner
-from .problem import Point, Problem
-from .working_set import working_set
+from .problem import Problem
+from .working_set import Free, working_set
 
 
 class WholeSpace:
+    copies = 1  # as in `Free`
+
     def __init__(self, point: Point) -> None:
-        self.theta, self.slope = point.theta, point.gradient
+        self.theta, self.gradient = point.theta, point.gradient
 
     def gather(self, full: NDArray) -> NDArray:
         return full
@@ -33,30 +36,37 @@ class WholeSpace:
         """Without the parameters that `step` would take out of the region at once."""
         return self
 
+    def room(self, step: NDArray) -> float:
+        """The length of `step` that takes it to the region's edge."""
+        return np.inf
+
 
 class Orthant(WholeSpace):
-    """`free` holds positions in `theta.ravel()`. Their `signs` are 0 where there is no penalty."""
+    """The `signs` of the `free` parameters are 0 where there is no penalty."""
 
-    def __init__(self, problem: Problem, point: Point, free: NDArray, signs: NDArray) -> None:
-        self.problem, self.theta, self.free, self.signs = problem, point.theta, free, signs
-        self.rows = free // point.theta.shape[1]
-        self.point, self.slope = point, self.gather(point.gradient) + problem.l1s[self.rows] * signs
+    def __init__(self, problem: Problem, point: Point, free: Free, signs: NDArray) -> None:
+        self.problem, self.point, self.theta = problem, point, point.theta
+        self.free, self.signs, self.copies = free, signs, free.copies
+        self.rows = free.places // point.theta.shape[1]
+        self.gradient = free.gather(point.gradient) + problem.l1s[self.rows] * signs
 
     def unblocked(self, step: NDArray) -> WholeSpace:
         kept = (self.gather(self.theta) != 0) | (step * self.signs >= 0)
-        return (
-            self
-            if kept.all()
-            else Orthant(self.problem, self.point, self.free[kept], self.signs[kept])
-        )
+        if kept.all():
+            return self
+        free = Free(self.point, self.free.places[kept])
+        return Orthant(self.problem, self.point, free, self.signs[kept])
+
+    def room(self, step: NDArray) -> float:
+        x = self.gather(self.theta)
+        is_shrinking = (step * self.signs < 0) & (x != 0)
+        return float((-x[is_shrinking] / step[is_shrinking]).min(initial=np.inf))
 
     def gather(self, full: NDArray) -> NDArray:
-        return full.ravel()[self.free]
+        return self.free.gather(full)
 
     def scatter(self, values: NDArray) -> NDArray:
-        full = np.zeros(self.theta.shape)
-        full.ravel()[self.free] = values
-        return full
+        return self.free.scatter(values)
 
     def restrict(self, preconditioner: Preconditioner) -> Inverse:
         assert isinstance(preconditioner, Diagonal)
@@ -76,10 +86,12 @@ def around(problem: Problem, point: Point) -> WholeSpace:
     """With L1: the parameters that are not zero, or whose gradient beats their penalty."""
     if not problem.l1:
         return WholeSpace(point)
-    free = working_set(problem, point, 1.0)
-    theta, gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
-    signs = np.sign(np.where(theta == 0, -gradient, theta))
-    return Orthant(problem, point, free, signs * (problem.l1s[free // point.theta.shape[1]] > 0))
+    free = Free(point, working_set(problem, point, 1.0))
+    theta, gradient = free.gather(point.theta), free.gather(point.gradient)
+    is_penalised = problem.l1s[free.places // point.theta.shape[1]] > 0
+    return Orthant(
+        problem, point, free, np.sign(np.where(theta == 0, -gradient, theta)) * is_penalised
+    )
 
 
 def shift_to_least_penalty(problem: Problem, rows: NDArray) -> NDArray:

@@ -17,13 +17,14 @@ from .._linear.draws import add_weighted_grams
 from .._runtime import routes
 from .._runtime.threads import count_shares
 from .algebra import Cholesky, damping
+from .certificate import OUTLIER
 from .problem import Problem
+from .working_set import Free
 
 Inverse = Callable[[NDArray], NDArray]
 BLOCK_BYTES = 100 << 20  # at most, for all the blocks
 ROWS_PER_FEATURE = 3  # drawn for a block; fewer leave its small eigenvalues too noisy to invert
 LEAST_ROWS_DRAWN = 2000
-WILD_CELL = 1000  # spreads; a sample of rows would miss the curvature of one so far out
 MISSED = 30  # times a block's diagonal: more than the luck of the draw explains
 LEAST_OUTSIDE = 0.03  # of a feature's curvature, that its zero coefficients are taken to have
 _NO_CURVATURE = 1e-200  # far enough from underflow that its inverse can be multiplied
@@ -41,7 +42,7 @@ class Diagonal:
         second -= first
         self.totals, self.ridge = second.sum(axis=1), ridge
         second += ridge[:, None]
-        self.inverses = _inverse(second)
+        self.inverses = _inverse(second, np.minimum(problem.sizes[:-1, None], 1) ** 2)
 
     def __call__(self, gradient: NDArray) -> NDArray:
         """The step for a gradient. Its rows sum to zero, as the optimum's do without L1."""
@@ -63,10 +64,10 @@ class Diagonal:
         """
         return pull * _inverse(self.inverse_masses + spread)
 
-    def restricted(self, free: NDArray, ridge: NDArray | None = None) -> Inverse:
+    def restricted(self, free: Free, ridge: NDArray | None = None) -> Inverse:
         """The same for vectors of only the `free` parameters, with the others held still."""
         n_classes = len(self.inverse_masses)
-        coefs = free[free < self.means.size]
+        coefs = free.places[free.places < self.means.size]
         (rows, classes), means = np.divmod(coefs, n_classes), self.means.ravel()[coefs]
         curvatures = np.maximum(_inverse(self.inverses.ravel()[coefs]) - self.ridge[rows], 0)
         inverses = _inverse(curvatures + (self.ridge if ridge is None else ridge)[rows])
@@ -74,12 +75,17 @@ class Diagonal:
         # other classes. So its block is taken as `diag(h + ridge) - outer(h, h) / sum(h)`.
         shares = curvatures * inverses
         outside = self.totals - np.bincount(rows, shares * curvatures, len(self.totals))
-        is_partial = np.bincount(rows, minlength=len(self.totals)) < n_classes
+        is_partial = free.copies * np.bincount(rows, minlength=len(self.totals)) < n_classes
         together = _inverse(np.maximum(outside, LEAST_OUTSIDE * self.totals) * is_partial)
         together = together[rows] * shares
 
-        def solve(centred: NDArray) -> NDArray:
-            return inverses * centred + together * np.bincount(rows, shares * centred)[rows]
+        def solve(vector: NDArray) -> NDArray:
+            return inverses * vector + together * np.bincount(rows, shares * vector)[rows]
+
+        def centred(intercepts: NDArray) -> NDArray:
+            """The loss cannot see their mean, so a step along it could grow without limit."""
+            both = intercepts * [-1, 1] if free.copies == 2 else intercepts
+            return both - both.mean()
 
         def apply(gradient: NDArray) -> NDArray:
             if not self.fit_intercept:
@@ -87,11 +93,10 @@ class Diagonal:
                     np.bincount(classes, inverses * means * v, n_classes) for v in (gradient, means)
                 )
                 return inverses * (gradient - means * self._holding_force(*sums)[classes])
-            # The loss cannot see the intercepts' mean, so a step along it could grow without limit.
-            last = gradient[len(coefs) :] - gradient[len(coefs) :].mean()
+            last = centred(gradient[len(coefs) :])
             step = solve(gradient[: len(coefs)] - means * last[classes])
             shift = last * self.inverse_masses - np.bincount(classes, means * step, n_classes)
-            return np.r_[step, shift - shift.mean()]
+            return np.concatenate([step, shift[1:] if free.copies == 2 else centred(shift)])
 
         return apply
 
@@ -110,7 +115,7 @@ class Blocks:
         add_weighted_grams(draw, np.tile(typical, (n_blocks, 1)), grams)
         diagonals = np.einsum("mjj->mj", grams[:, :, :size])
         diagonals[:, :-1] += ridge
-        if problem.may_separate or (problem.columns.reach > WILD_CELL * problem.sizes[:-1]).any():
+        if problem.may_separate or (problem.columns.range > OUTLIER * problem.sizes[:-1]).any():
             self._add_what_was_missed(problem, theta, diagonals[:, :-1])
         diagonals[:, -1] *= problem.fit_intercept
         self.factors = Cholesky(grams, size)
@@ -135,16 +140,13 @@ class Blocks:
 Preconditioner = Diagonal | Blocks
 
 
-class Builder:
-    """Chooses between them."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.is_diagonal = routes.current.preconditioner == "diagonal" or blocks_cost(problem) > 25
-
-    def build(self, problem: Problem, theta: NDArray, ridge: NDArray) -> Preconditioner:
-        """`ridge` stands in for the L2 penalty, feature by feature, and is at least as large."""
-        routes.record("diagonal" if self.is_diagonal else "class blocks")
-        return (Diagonal if self.is_diagonal else Blocks)(problem, theta, ridge)
+def choose_preconditioner(problem: Problem, n_steps: int) -> type[Preconditioner]:
+    """Blocks may save no steps, so they are bought once the steps so far have cost as much."""
+    forced = routes.current.preconditioner
+    cost = blocks_cost(problem) if routes.allows("class blocks") else math.inf
+    has_blocks = cost <= n_steps if forced is None else forced == "class blocks" and cost < math.inf
+    routes.record("class blocks" if has_blocks else "diagonal")
+    return Blocks if has_blocks else Diagonal
 
 
 def _count_blocks(problem: Problem) -> int:
@@ -168,6 +170,7 @@ def blocks_cost(problem: Problem) -> float:
     )
 
 
-def _inverse(values: NDArray) -> NDArray:
+def _inverse(values: NDArray, unit: NDArray | float = 1.0) -> NDArray:
     """`1 / values`, and 0 where there is no curvature to invert."""
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > _NO_CURVATURE)
+    least = np.maximum(_NO_CURVATURE * unit, np.finfo(float).smallest_normal)
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > least)

@@ -1,13 +1,7 @@
-"""What the solvers minimise, and the terms in which they report.
+"""What the solvers minimise. They see its values, products and Gram matrices."""
 
-Parameters are a `(d + 1, K)` array, `theta`: one row for each feature, then the intercepts.
-"""
-
-import enum
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,71 +10,21 @@ from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples
 from .._input.sparse import Sparse
 from .._kernels.linear.formulas import Task
-from .._linear import draws, far_cells, hessians
+from .._linear import draws, hessians
 from .._linear import sums as over
-from .._linear.columns import Columns
 from .._linear.draws import Draw
 from .._linear.engine import Linear, Operands, Request
 from .._linear.job import Wanted
 from .._runtime.lazy import cached_property
+from . import outliers
 from .algebra import row_lengths
+from .columns import Columns
+from .iterates import Point
 
 # Where no penalty says how far the optimum can be, it is taken to be within this many log-odds for
 # each feature's unit. So a slope must be brought below about 1e-13 of that unit.
 FARTHEST = 1e8
-FILLED_UNIT = 100  # times its smallest cell, for a column whose largest is `FARTHEST` times that
-
-
-class Point(NamedTuple):
-    theta: NDArray
-    value: float  # with both penalties
-    gradient: NDArray  # of all but the L1 penalty
-
-
-class Method(enum.StrEnum):
-    """The three steppers, with Newton's method in its four forms."""
-
-    DUAL = "dual"
-    LBFGS = "lbfgs"
-    CACHED_NEWTON = "cached newton"
-    NEWTON_CD = "newton-cd"
-    NEWTON_CG = "newton-cg"
-    NEWTON = "newton"
-
-
-class Verdict(enum.Enum):
-    CONVERGED = enum.auto()
-    STALLED = enum.auto()  # rounding errors hide any further progress
-    SEPARABLE = enum.auto()  # the optimum is at infinity
-    STOPPED = enum.auto()  # by the callback
-
-
-class Proof(NamedTuple):
-    gap: float = math.inf  # a bound on the relative distance from the optimal objective
-    divergence: float = math.inf  # of the dual probabilities that show it, from the model's
-
-
-class Step(NamedTuple):
-    """What a stepper did."""
-
-    reached: Point | None  # None if no step helps
-    gain: float  # that it expected: half the squared Newton decrement, as far as it can tell
-    passes: float  # over the data, that it cost
-    direction: NDArray | None = None  # of an exact Newton step, from which a proof can be made
-    proof: Proof | None = None  # if the stepper has dual probabilities of its own
-
-
-class Iterate(NamedTuple):
-    """What the loop reports. `theta` may change once it goes on."""
-
-    theta: NDArray
-    value: float
-    verdict: Verdict | None = None
-    proof: Proof = Proof()
-    runaway: NDArray | None = None  # the direction that separates the classes
-
-
-Iterations: TypeAlias = Iterator[Iterate]
+FILLED_UNIT = 100  # times its largest ordinary cell, for a column that has fill values
 
 
 @dataclass(frozen=True)
@@ -99,6 +43,7 @@ class Problem:
     dtype: np.dtype
     centre: NDArray | None
     columns: Columns  # of X as it was given; about zero without an intercept
+    is_small: bool  # so that a whole Hessian is cheap, and the fit goes on to `tol**2`
 
     @cached_property
     def l1s(self) -> NDArray:
@@ -123,14 +68,13 @@ class Problem:
     @cached_property
     def units(self) -> NDArray:
         """The `sizes`, unless fill values have swollen a column's beyond its other cells."""
-        units, largest = self.sizes.copy(), self.columns.reach + self.sizes[:-1]
+        units, largest = self.sizes.copy(), self.columns.range + self.sizes[:-1]
         is_suspect = (largest > FARTHEST) & (units[:-1] > FILLED_UNIT)
         if is_suspect.any():
             origins = [None] if self.centre is None else [None, self.centre]
-            cells = [far_cells.smallest_cells(self.samples, at, is_suspect) for at in origins]
-            smallest = np.maximum(np.min(cells, axis=0), 1)
-            is_filled = largest > FARTHEST * smallest
-            np.minimum(units[:-1], FILLED_UNIT * smallest, out=units[:-1], where=is_filled)
+            ordinary = [outliers.below_fill_values(self.samples, at, is_suspect) for at in origins]
+            limits = FILLED_UNIT * np.min(ordinary, axis=0)
+            units[:-1][is_suspect] = np.minimum(units[:-1][is_suspect], limits)
         return units
 
     @cached_property
@@ -152,21 +96,34 @@ class Problem:
             return float((self.scale / self.l2s[:-1] * self.columns.root_mean_square**2).sum())
 
     @cached_property
-    def _fuses_l2(self) -> bool:
+    def has_one_factor(self) -> bool:
+        """Whether every feature has the plain penalty."""
         return bool((self.factors[:-1] == 1).all())
 
     def in_float64(self) -> "Problem":
         return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64)
 
     @property
-    def is_sparse_and_here(self) -> bool:
-        return isinstance(self.samples, Samples) and self.samples.is_sparse
+    def is_in_memory(self) -> bool:
+        return isinstance(self.samples, Samples)
+
+    @property
+    def block(self) -> Samples:
+        """The samples, for a caller that knows them to be in memory."""
+        assert isinstance(self.samples, Samples)
+        return self.samples
+
+    @cached_property
+    def sparse_rows(self) -> Sparse | None:
+        """The centred features, if they are CSR rows in memory."""
+        X = getattr(self.samples, "X", None)
+        if not isinstance(X, Sparse):
+            return None
+        return X if self.centre is None else X.about(self.centre)
 
     def narrowed(self, kept: NDArray) -> "Problem":
-        """The same on only the `kept` features, of CSR rows."""
-        block = self.samples
-        assert isinstance(block, Samples)
-        assert isinstance(block.X, Sparse)
+        """The same on a copy of only the `kept` features."""
+        block = self.block
         if kept.all():
             return self
         return replace(
@@ -180,29 +137,36 @@ class Problem:
     def linear(self, theta: NDArray) -> Linear:
         return Linear(theta[:-1].T, theta[-1], self.dtype, self.centre)
 
-    def _pass(self, task: Task, theta: NDArray, v: NDArray | None, l2: float) -> Point:
+    def _pass(
+        self, task: Task, theta: NDArray, v: NDArray | None, l2: float
+    ) -> tuple[float, NDArray]:
         """A fused pass, with `l2` on `v` if that is given, else on `theta`."""
-        slope, given = np.empty(theta.shape), Operands()
+        gradient, given = np.empty(theta.shape), Operands()
         if v is not None:
             given = given._replace(second_coef=v[:-1].T, second_intercept=v[-1])
-        if self.is_sparse_and_here:
-            given = given._replace(grad_coef=slope[:-1].T)
-        request = Request(task, self.scale, l2 if self._fuses_l2 else 0.0)
+        if self.sparse_rows is not None:
+            given = given._replace(grad_coef=gradient[:-1].T)
+        request = Request(task, self.scale, l2 if self.has_one_factor else 0.0)
         value, by_feature, by_class = over.accumulate(
             self.samples, self.linear(theta), request, given
         )
         if given.grad_coef is None:
-            slope[:-1] = by_feature.T
-        slope[-1] = by_class if self.fit_intercept else 0
-        if l2 and not self._fuses_l2:
+            gradient[:-1] = by_feature.T
+        gradient[-1] = by_class if self.fit_intercept else 0
+        if l2 and not self.has_one_factor:
             penalised = theta if v is None else v
-            slope += self.l2s[:, None] * penalised
+            gradient += self.l2s[:, None] * penalised
             value += self.l2_penalty(penalised)
-        return Point(theta, value, slope)
+        return value, gradient
 
     def at(self, theta: NDArray) -> Point:
-        _, value, gradient = self._pass(Task.LOSS, theta, None, self.l2)
-        return Point(theta, value + self.l1_penalty(theta), gradient)
+        value, gradient = self._pass(Task.LOSS, theta, None, self.l2)
+        return Point(theta, value + self.l1_penalty(theta), gradient, self.dtype)
+
+    def evaluated(self, point: Point) -> Point:
+        """The point itself, if it was computed in this problem's precision or better."""
+        is_known = point.dtype is not None and point.dtype.itemsize >= self.dtype.itemsize
+        return point if is_known else self.at(point.theta)
 
     def largest_term(self, theta: NDArray) -> float:
         """About the most that one feature adds to an ordinary row's logits."""
@@ -215,21 +179,19 @@ class Problem:
         return float((self.l2s * np.einsum("jk,jk->j", theta, theta)).sum()) / 2
 
     def hessp(self, theta: NDArray, v: NDArray) -> NDArray:
-        return self._pass(Task.HESSIAN_PRODUCT, theta, v, self.l2).gradient
+        return self._pass(Task.HESSIAN_PRODUCT, theta, v, self.l2)[1]
 
     def dual_step(self, theta: NDArray, v: NDArray) -> tuple[float, NDArray]:
         """Move the probabilities as a step `v` would to first order, but no further than zero.
 
         Returns a bound on their mean divergence from where they were, and the gradient's change.
         """
-        return self._pass(Task.DUAL_STEP, theta, v, 0.0)[1:]
+        return self._pass(Task.DUAL_STEP, theta, v, 0.0)
 
-    def hessian(self, theta: NDArray, free: NDArray) -> NDArray:
+    def loss_hessian(self, theta: NDArray, free: NDArray) -> NDArray:
         """Among the `free` parameters, which are ascending positions in `theta.ravel()`."""
         hessian = hessians.hessian_among(self.samples, self.linear(theta), self.scale, free)
-        hessian = np.ascontiguousarray(hessian)
-        np.einsum("jj->j", hessian)[:] += self.l2s[free // theta.shape[1]]
-        return hessian
+        return np.ascontiguousarray(hessian)
 
     def curvature_moments(self, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """The sums of `h`, `h x` and `h x^2`, where `h = w p (1 - p)` is the loss's curvature."""
@@ -239,8 +201,12 @@ class Problem:
         second = over.accumulate(self.samples, model, request._replace(squares=True)).by_feature
         return masses, first, np.ascontiguousarray(second.T, FLOAT64)
 
+    def probabilities(self, theta: NDArray) -> Iterator[tuple[slice, NDArray]]:
+        """Class-major, for one chunk of the rows in memory after another."""
+        return over.predicted(self.block, Task.PROBABILITIES, self.linear(theta), theta.shape[1])
+
     def class_curvatures(self, theta: NDArray) -> NDArray:
-        """The first of those alone."""
+        """The sum of `h` for each class."""
         request, wanted = Request(Task.CURVATURE, self.scale), Wanted(intercept=True)
         return over.accumulate(
             self.samples, self.linear(theta), request, Operands(), wanted
@@ -262,4 +228,4 @@ class Problem:
     def rounding_errors(self, theta: NDArray, step: NDArray, limits: NDArray) -> NDArray:
         """Of each feature's slope and then of the divergence, from cells beyond those `limits`."""
         models = self.linear(theta), self.linear(step)
-        return self.scale * far_cells.rounding_errors(self.samples, *models, limits)
+        return self.scale * outliers.rounding_errors(self.samples, *models, limits)

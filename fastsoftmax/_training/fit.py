@@ -16,9 +16,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._input import checks as check
 from .._input.matching import order_by_name
 from .._input.read_samples import Labelled, read_labelled
-from .._solvers.costs import first_method
+from .._solvers.certificate import gap_off_centre
+from .._solvers.costs import dual_ascent_pays
+from .._solvers.iterates import Iterate, Point, Proof, Status
 from .._solvers.loop import minimise
-from .._solvers.problem import Iterate, Method, Point, Problem, Verdict
+from .._solvers.problem import Problem
+from .._solvers.stopping import is_proved
 from .convergence_messages import convergence_message
 from .grid import make_grid
 from .model import Model
@@ -256,7 +259,7 @@ class Trainer:
             if trail:
                 # Dual ascent from nothing is quicker than L-BFGS from a good guess.
                 problem = self.data.problem(Cs[index], self.settings.l1_ratio)
-                is_dual = first_method(problem, is_cold=True) is Method.DUAL
+                is_dual = dual_ascent_pays(problem)
                 guess = None if is_dual else _extrapolate(trail[0], trail[-1], Cs[index])
             model, message = self.fit(Cs[index], guess)
             trail.append(model)
@@ -266,10 +269,12 @@ class Trainer:
         """The model, and what to warn of."""
         problem = self.data.problem(C, self.settings.l1_ratio)
         history = list[float]()
-        warm = None if guess is None else self._warm_start(problem, guess)
-        iterate = Iterate(warm.theta if warm else self.data.cold_start(), math.nan)
-        iterations = minimise(problem, iterate.theta, warm, self.settings.tol)
-        del warm
+        start = self._start(problem, guess)
+        iterate, iterations = (
+            Iterate(start.theta, math.nan),
+            minimise(problem, start, self.settings.tol),
+        )
+        del start
         with self._progress_bar(C) as bar:
             for iterate in itertools.islice(iterations, self.settings.max_iter):
                 history.append(iterate.value)
@@ -278,24 +283,36 @@ class Trainer:
                     bar.update()
                 callback = self.settings.callback
                 if callback and _is_true(callback(self._model(problem, iterate.theta, history, C))):
-                    iterate = iterate._replace(verdict=Verdict.STOPPED)
-                if iterate.verdict:
+                    iterate = iterate._replace(status=Status.STOPPED)
+                if iterate.status:
                     break
         del iterations  # and all that the solver holds
+        iterate = self._with_rounding(problem, iterate)
         model = self._model(problem, iterate.theta, history, C)
-        model.converged, model.gap = iterate.verdict is Verdict.CONVERGED, iterate.proof.gap
+        model.converged, model.gap = iterate.status is Status.CONVERGED, iterate.proof.gap
         return model, convergence_message(
             self.data, problem, iterate, self.settings.tol, len(history)
         )
 
-    def _warm_start(self, problem: Problem, guess: Model) -> Point | None:
+    def _start(self, problem: Problem, guess: Model | None) -> Point:
         """The guess, unless it is worse than knowing nothing."""
         data = self.data
-        theta = data.to_theta(problem, np.asarray(guess.coef), np.asarray(guess.intercept))
-        warm = problem.at(theta)
-        if warm.value <= data.cold_value() or warm.value <= problem.at(data.cold_start()).value:
+        if guess is None:
+            return Point(data.cold_start())
+        warm = problem.at(
+            data.to_theta(problem, np.asarray(guess.coef), np.asarray(guess.intercept))
+        )
+        if warm.value <= data.cold_value():
             return warm
-        return None
+        cold = problem.at(data.cold_start())
+        return warm if warm.value <= cold.value else cold
+
+    def _with_rounding(self, problem: Problem, last: Iterate) -> Iterate:
+        """The proof is of centred features, but the model's intercepts absorb the centre."""
+        gap = gap_off_centre(problem, last.theta, last.proof.gap)
+        proof = Proof(gap, last.proof.divergence)
+        is_lost = last.status is Status.CONVERGED and not is_proved(proof, self.settings.tol)
+        return last._replace(status=Status.OFF_CENTRE if is_lost else last.status, proof=proof)
 
     def _progress_bar(self, C: float) -> Any:
         if not self.settings.progress:

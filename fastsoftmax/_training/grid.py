@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._solvers.iterates import Point
 from .._solvers.loop import minimise
 from .._solvers.problem import Problem
 from .training_set import TrainingSet
@@ -32,7 +33,7 @@ def make_grid(data: TrainingSet, l1_ratio: float, count: int) -> Grid:
     if problem.fit_intercept:
         second -= first * (first / np.where(masses > 0, masses, 1))
     curvatures = second.mean(axis=1) / problem.scale  # of the summed loss, as are the slopes
-    counts = (problem.factors[:-1] > 0) & (problem.columns.reach > 0) & (curvatures > 0)
+    counts = (problem.factors[:-1] > 0) & (problem.columns.range > 0) & (curvatures > 0)
     if not counts.any():  # `C` changes nothing
         return Grid(np.geomspace(1, _LEAST_SPAN, count).tolist(), 0.0)
     factors, curvatures = problem.factors[:-1][counts], curvatures[counts]
@@ -58,11 +59,11 @@ def make_grid(data: TrainingSet, l1_ratio: float, count: int) -> Grid:
 
 def _null_parameters(data: TrainingSet, problem: Problem) -> NDArray:
     """The optimum of the intercepts and unpenalised features, with the offset."""
-    reach = np.abs(problem.columns.typical) + problem.columns.reach
+    reach = np.abs(problem.columns.typical) + problem.columns.range
     factors, theta = problem.factors[:-1], data.cold_start()
     if not (is_penalised := (factors > 0) & (reach > 0)).any():
         return theta
     # No slope of the mean loss is larger than its feature is.
     holding = problem.scale * (factors[is_penalised] / reach[is_penalised]).min() / 2
-    iterates = minimise(data.problem(holding, 1.0).in_float64(), theta, None, _NULL_TOL)
-    return next(iterate.theta for iterate in iterates if iterate.verdict)
+    iterates = minimise(data.problem(holding, 1.0).in_float64(), Point(theta), _NULL_TOL)
+    return next(iterate.theta for iterate in iterates if iterate.status)

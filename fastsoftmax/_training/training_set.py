@@ -15,7 +15,8 @@ from .._input.offsets import has_offset
 from .._input.read_samples import Labelled
 from .._input.samples import Samples
 from .._input.sparse import Sparse
-from .._linear import columns, sums
+from .._linear import sums
+from .._solvers import columns
 from .._solvers.costs import is_small
 from .._solvers.problem import Problem
 from .storage import in_cheapest_storage
@@ -61,12 +62,13 @@ class TrainingSet:
         self.columns = columns.describe(self.samples, float(totals.sum()))
         self.features = self._drop_unused_features()
         self.centre = self._find_centre()
-        if is_small(self.samples):
+        self.is_small = is_small(self.samples)
+        if self.is_small:
             self.dtype = FLOAT64
 
     def _drop_unused_features(self) -> NDArray:
         """Of CSR rows, if most are zero throughout, as in hashed text. Returns those that stay."""
-        block, used = self.samples, (self.columns.reach > 0) | (self.columns.typical != 0)
+        block, used = self.samples, (self.columns.range > 0) | (self.columns.typical != 0)
         if not (isinstance(block, Samples) and isinstance(block.X, Sparse)):
             return np.arange(self.n_features)
         if not 0 < 2 * used.sum() <= len(used):
@@ -121,7 +123,7 @@ class TrainingSet:
         factors = np.append(factors[self.features] * (np.inf > C), 0.0)
         if not factors.any():
             l1 = l2 = 0.0
-        reach = self.columns.about_zero(not self.fit_intercept).reach
+        reach = self.columns.about_zero(not self.fit_intercept).range
         if (is_tiny := (reach > 0) & (reach < _SMALLEST_FEATURE) & (factors[:-1] == 0)).any():
             raise ValueError(
                 f"column {self.features[is_tiny][0]} of X is too small to square, and has no "
@@ -140,11 +142,12 @@ class TrainingSet:
             FLOAT64 if is_exact else self.dtype,
             self.centre if has_intercept else None,
             self.columns.about_zero(not has_intercept),
+            self.is_small,
         )
 
     def _stand_in(self, factors: NDArray) -> int | None:
         """The column that does the intercept's work, if there is no intercept."""
-        constant = (self.columns.reach == 0) & (self.columns.typical != 0) & (factors[:-1] == 0)
+        constant = (self.columns.range == 0) & (self.columns.typical != 0) & (factors[:-1] == 0)
         return int(constant.argmax()) if constant.any() and not self.fit_intercept else None
 
     def cold_start(self) -> NDArray:
@@ -172,7 +175,7 @@ class TrainingSet:
         )
         if problem.centre is not None:
             theta[-1] += np.einsum("j,jk->k", problem.centre, theta[:-1])
-            theta[:-1][problem.columns.reach == 0] = 0
+            theta[:-1][problem.columns.range == 0] = 0
         return self._balanced(problem, theta)
 
     def from_theta(self, problem: Problem, theta: NDArray) -> tuple[NDArray, NDArray]:

@@ -3,6 +3,8 @@
 `test_targets.py` repeats this file for other processors, so it compiles as little as will do.
 """
 
+import dataclasses
+
 import numba
 import numpy as np
 import pytest
@@ -11,11 +13,10 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
-from fastsoftmax._input.samples import Samples
-from fastsoftmax._input.sparse import Sparse
-from fastsoftmax._linear.cached_hessian import CachedHessian
-from fastsoftmax._linear.engine import Linear
+from fastsoftmax._input.read_samples import read_labelled
 from fastsoftmax._runtime import routes
+from fastsoftmax._solvers.cached_hessian import CachedHessian
+from fastsoftmax._training.training_set import TrainingSet
 
 from ..helpers import fenced, make_problem
 
@@ -97,11 +98,11 @@ class TestTiles:
         for n_classes in 2, 17, 70:
             X, y, coef, intercept = make_problem(rng, 99, 13, n_classes, np.float64)
             X, weights = X * (rng.random(X.shape) < 0.3), rng.integers(3, size=99)
-            hessian = CachedHessian(
-                Samples(Sparse(scipy.sparse.csr_array(X)), y, weights, n_classes), 1.0, None
-            )
+            data = read_labelled(scipy.sparse.csr_array(X), np.eye(n_classes)[y], weights)
+            problem = TrainingSet(data, None, False, None, None).problem(1.0, 1.0)
+            hessian = CachedHessian(dataclasses.replace(problem, scale=1.0))
             v = rng.normal(size=(14, n_classes)) * (rng.random((14, n_classes)) < 0.7)
-            hessian.move_to(Linear(coef, intercept, X.dtype, None), np.flatnonzero(v))
+            hessian.move_to(np.vstack([coef.T, intercept]), np.flatnonzero(v))
             p, X = scipy.special.softmax(X @ coef.T + intercept, axis=1), np.c_[X, np.ones(99)]
             change = p * (X @ v - (p * (X @ v)).sum(axis=1, keepdims=True))
             assert_close(hessian.times(v[v != 0]), (weights * X.T @ change)[v != 0], np.float32)

@@ -219,7 +219,7 @@ def test_lbfgs_in_the_place_of_newton_goes_as_far_in_as_few_iterations(C):
         model = fs.fit(X[:600], y[:600], C=C, max_iter=30)
     with routes.force(start_with="newton") as newton_alone:
         expected = fs.fit(X[:600], y[:600], C=C)
-    assert (routes.methods(stages)[0], newton_alone) == ("lbfgs", ["newton"])
+    assert (routes.methods(stages)[0], routes.methods(newton_alone)) == ("lbfgs", ["newton"])
     assert model.gap <= 1e-11
     assert not np.array_equal(model.coef, expected.coef)
     assert_allclose(model.coef, expected.coef, atol=1e-4)
@@ -265,7 +265,7 @@ class TestSparseLasso:
     @each_extra
     @pytest.mark.parametrize(
         ("n_classes", "d", "method"),
-        [(2, 30, "cached newton"), (5, 30, "cached newton"), (2, 70, "newton-cd")],
+        [(2, 30, "newton-cd"), (5, 30, "cached newton"), (2, 70, "newton-cd")],
     )
     def test_a_few_proximal_steps_prove_the_bound(self, rng, stages, n_classes, d, method, extra):
         X, y = words(rng, n_classes, 150 if d > 30 else 400, d)

@@ -24,7 +24,8 @@ def test_newton_steps_on_a_one_hot_table_reach_scikit_learns_model(rng, n_classe
     with routes.force() as stages:
         model = fs.fit(csr_array(X), y, sample_weight=weights)
     peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y, weights)
-    assert routes.methods(stages) == ["newton"]
+    assert routes.methods(stages)[-1] == "newton"
+    assert "sparse hessian" in stages
     assert model.n_iter <= 10
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-7)
 

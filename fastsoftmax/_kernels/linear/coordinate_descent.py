@@ -1,7 +1,8 @@
-"""Coordinate descent on a two-class loss's quadratic model plus the L1 penalty, for CSR rows.
+"""Coordinate descent on a two-class loss's quadratic model plus the L1 penalty.
 
-If a step `v` moves the log-odds by `X v`, the model's quadratic term is `|r|^2 / 2`, where
-`r = J v` and `J` is `X` with each row times `sqrt(w p (1 - p))`. So it is a least-squares lasso.
+A step `v` moves the log-odds by `X v`. The model's quadratic term is half the sum of those moves'
+squares, each times its row's curvature `h = w p (1 - p)`. So it is a weighted least-squares lasso.
+As in glmnet, the intercept follows every move, which is to centre the columns without filling them.
 """
 
 from typing import NamedTuple
@@ -10,74 +11,75 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, kernel
 from ..._simd.pointer import Pointer, pointer
-from ..memory.blocks import entry
-from .csr import Csr, index_at
 
 
-class Jacobian(NamedTuple):
-    """`J` in CSC form, with a column for each parameter."""
+class Columns(NamedTuple):
+    """`X` in CSC form."""
 
     starts: NDArray
     rows: NDArray
     values: NDArray
-    squares: NDArray  # summed over each column
 
 
-class Coordinates(NamedTuple):
-    """The terms of the model that belong to one parameter alone."""
+class Model(NamedTuple):
+    """All but the `curvatures` have an entry for each parameter."""
 
+    features: NDArray  # its column
+    curvatures: NDArray  # of each row
     start: NDArray
-    gradient: NDArray
+    gradient: NDArray  # along the centred column
     ridge: NDArray
     l1s: NDArray
+    sums: NDArray  # of the column times the curvatures
+    means: NDArray  # those over the total curvature, or zero without an intercept
+    diagonal: NDArray  # of the Hessian
 
 
 @kernel
-def transpose_rows(X: Csr, roots: NDArray, columns: NDArray, J: Jacobian, ends: NDArray) -> None:
-    """Advance `ends` past each column's entries, and write those if `J` has room for them.
-
-    `columns` has the column of each feature and then of the intercept, or -1 if it has none.
-    """
-    for i in range(len(roots)):
-        first, stop = index_at(X.indptr, i), index_at(X.indptr, i + 1)
-        for position in range(first, stop + 1 if roots[i] else first):
-            a = columns[index_at(X.indices, position) if position < stop else -1]
-            if a < 0:
-                continue
-            if len(J.values):
-                value = roots[i] * (entry(X.data, 0, position, 0.0) if position < stop else 1.0)
-                J.rows[ends[a]], J.values[ends[a]] = i, value
-                J.squares[a] += value * value
-            ends[a] += 1
+def column_moments(X: Columns, features: NDArray, h: NDArray, moments: NDArray) -> None:
+    """The sums of `h x` and of `h x^2`."""
+    for a in range(len(features)):
+        first = second = 0.0
+        for e in range(X.starts[features[a]], X.starts[features[a] + 1]):
+            term = pointer(X.values)[e] * pointer(h)[pointer(X.rows)[e]]
+            first, second = first + term, second + term * pointer(X.values)[e]
+        moments[0, a], moments[1, a] = first, second
 
 
 @inline
-def minimise_along(J: Jacobian, terms: Coordinates, a: int, x: NDArray, r: Pointer) -> float:
-    """Move `x[a]` to the minimum. Returns the slope that it had, over its penalty."""
-    first, count = J.starts[a], J.starts[a + 1] - J.starts[a]
-    rows, values = pointer(J.rows) + first, pointer(J.values) + first
-    slope = terms.gradient[a] + terms.ridge[a] * (x[a] - terms.start[a])
-    for e in range(0, count - 3, 4):  # in fours, so that the additions need not wait in line
-        slope += (values[e] * r[rows[e]] + values[e + 1] * r[rows[e + 1]]) + (
-            values[e + 2] * r[rows[e + 2]] + values[e + 3] * r[rows[e + 3]]
+def column_dot(X: Columns, j: int, vector: Pointer) -> float:
+    """In fours, so that the additions need not wait in line."""
+    first, count = X.starts[j], X.starts[j + 1] - X.starts[j]
+    rows, values, total = pointer(X.rows) + first, pointer(X.values) + first, 0.0
+    for e in range(0, count - 3, 4):
+        total += (values[e] * vector[rows[e]] + values[e + 1] * vector[rows[e + 1]]) + (
+            values[e + 2] * vector[rows[e + 2]] + values[e + 3] * vector[rows[e + 3]]
         )
     for e in range(count - count % 4, count):
-        slope += values[e] * r[rows[e]]
-    curvature, l1 = J.squares[a] + terms.ridge[a], terms.l1s[a]
-    pull = curvature * x[a] - slope
-    new = (pull - min(max(pull, -l1), l1)) / curvature if curvature > 0 else x[a]
-    change, x[a] = new - x[a], new
-    if change:
-        for e in range(count):
-            r[rows[e]] += change * values[e]
-    return abs(change) * curvature / l1 if l1 else 0.0
+        total += values[e] * vector[rows[e]]
+    return total
 
 
 @kernel
-def sweep(J: Jacobian, terms: Coordinates, x: NDArray, r: NDArray, is_forward: bool) -> float:
-    """Over the parameters. Returns the steepest slope that it met, as a share of the penalty."""
-    steepest = 0.0
+def sweep(X: Columns, model: Model, x: NDArray, pulls: NDArray, is_forward: bool) -> float:
+    """Move each `x[a]` to its minimum. Returns the steepest gradient met, over its penalty.
+
+    `pulls` has each row's curvature times its move, and last the sum of those.
+    """
+    steepest, h, r = 0.0, pointer(model.curvatures), pointer(pulls)
+    total = pulls[-1]
     for turn in range(len(x)):
         a = turn if is_forward else len(x) - 1 - turn
-        steepest = max(steepest, minimise_along(J, terms, a, x, pointer(r)))
+        j, l1, curvature = model.features[a], model.l1s[a], model.diagonal[a]
+        gradient = model.gradient[a] + model.ridge[a] * (x[a] - model.start[a])
+        pull = curvature * x[a] - (gradient + column_dot(X, j, r) - model.means[a] * total)
+        new = (pull - min(max(pull, -l1), l1)) / curvature if curvature > 0 else x[a]
+        change, x[a] = new - x[a], new
+        if change:
+            for e in range(X.starts[j], X.starts[j + 1]):
+                i = pointer(X.rows)[e]
+                r[i] += change * pointer(X.values)[e] * h[i]
+            total += change * model.sums[a]
+            steepest = max(steepest, abs(change) * curvature / l1)
+    pulls[-1] = total
     return steepest

@@ -13,8 +13,8 @@ from .._input.sparse import Sparse
 from .._kernels.block_sizes import SAMPLE_BLOCK, SHARES_APART
 from .._kernels.linear.survey import LOGS, MASS, REACH, SQUARES, STORED, survey_csr, survey_dense
 from .._kernels.memory.blocks import matrix
+from .._linear.sums import check_finite
 from .._runtime.threads import count_shares
-from .sums import check_finite
 
 _MOST_ROWS, _LEAST_ROWS = 256, 5  # for a median: it need only land among the ordinary entries
 _LARGEST_FEATURE = 1e150  # whose square is finite
@@ -24,7 +24,7 @@ class Columns(NamedTuple):
     """For each feature, over the rows that have weight."""
 
     typical: NDArray  # a median that occurs in the column, so that a constant one has no distances
-    reach: NDArray  # the largest distance from that
+    range: NDArray  # the largest distance from that
     spread: NDArray  # the geometric mean of the distances that are not zero, or zero
     root_mean_square: NDArray  # of the distances
 
@@ -36,7 +36,7 @@ class Columns(NamedTuple):
         shift = np.abs(self.typical) * which
         return Columns(
             np.where(which, 0.0, self.typical),
-            self.reach + shift,
+            self.range + shift,
             np.maximum(self.spread, shift),
             self.root_mean_square + shift,
         )

@@ -11,20 +11,61 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linear.cached_hessian import CachedHessian
+from . import projection
 from .algebra import dot
-from .curvature import Pair, with_pairs
+from .cached_hessian import CachedHessian
+from .curvature import SETTLED, WARM_GAP, Pair, ridge_for, with_pairs
+from .iterates import Point, Step
+from .line_search import search_newton_step
 from .preconditioner import Diagonal, Inverse
-from .problem import Point, Problem
-from .working_set import NEARLY, working_set
+from .problem import Problem
+from .working_set import NEARLY, Free, working_set
 
-EXACT = 1e-8  # below this relative gain the model holds so well that it is worth solving closely
-ROUGHEST = 1e-2  # the share of a step's gain that may be left, until then
+EXACT = 1e-8  # below this relative decrease the model is worth solving closely
+ROUGHEST = 1e-2  # the share of a step's decrease that may be left, until then
 MOST_PRODUCTS = 150  # in one step
+DAMPING = 0.1  # of L-BFGS's: a rare, saturated feature would overshoot without any
 MEMORY = 12  # pairs; on a quadratic, more add little
 
 
-class MatrixFreeLasso:
+class CachedLasso:
+    """Newton's inner solver for CSR rows. The products have five digits."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.hessian = CachedHessian(problem)
+        self.gap = math.nan  # relative, as the last step found it
+        self.decrease = math.inf
+        self.value = math.inf  # where the preconditioner was built
+
+    def step(self, point: Point, small: float) -> Step:
+        """Its decrease is the one that it expects to be left."""
+        problem = self.problem
+        if self.decrease < small and (
+            last := projection.finish(problem, point, small, self._project)
+        ):
+            return last
+        if math.isnan(self.gap):
+            self.gap = 10 * WARM_GAP if point.theta[:-1].any() else 1.0
+        ridge = DAMPING * ridge_for(problem, self.gap * point.value)
+        if self.value - point.value > SETTLED * point.value:
+            self.diagonal, self.value = Diagonal(problem, point.theta, ridge), point.value
+        model = QuadraticModel(problem, point, self.hessian, self.diagonal, ridge)
+        model.minimise(point.value, enough=3 * small / point.value)
+        self.gap, step = model.decrease / point.value, model.free.scatter(model.x) - point.theta
+        reached = search_newton_step(problem, point, step, -2 * model.decrease)
+        self.decrease = model.decrease * model.accuracy(point.value)
+        return Step(reached, self.decrease, 2 + model.products // 3)
+
+    def _project(self, point: Point, enough: float) -> NDArray:
+        no_ridge = np.zeros(len(point.theta) - 1)
+        model = QuadraticModel(self.problem, point, self.hessian, self.diagonal, no_ridge)
+        model.x.fill(0)
+        model.minimise(math.inf, enough)  # beside an infinite value no decrease is large enough
+        return model.free.scatter(model.x)
+
+
+class QuadraticModel:
     """The model of the objective about a point, in the parameters `x` of its working set."""
 
     def __init__(
@@ -35,18 +76,19 @@ class MatrixFreeLasso:
         diagonal: Diagonal,
         ridge: NDArray,
     ) -> None:
-        self.free = working_set(problem, point, NEARLY)
-        rows = self.free // point.theta.shape[1]
+        self.point, self.free = point, Free(point, working_set(problem, point, NEARLY))
+        rows = self.free.places // point.theta.shape[1]
         self.hessian, self.diagonal, self.l1s = hessian, diagonal, problem.l1s[rows]
-        self.ridge, self.dampings = ridge, np.append(ridge, 0)[rows]
-        self.x, self.gradient = point.theta.ravel()[self.free], point.gradient.ravel()[self.free]
+        self.ridge = np.maximum(ridge, problem.l2s[:-1])
+        self.dampings = np.append(self.ridge, 0)[rows]
+        self.x, self.gradient = self.free.gather(point.theta), self.free.gather(point.gradient)
         self.pairs: deque[Pair] = deque(maxlen=MEMORY)
-        self.gain, self.products = 0.0, 0
+        self.decrease, self.products = 0.0, 0
         self._inverse: tuple[NDArray, Inverse] | None = None
-        hessian.move_to(problem.linear(point.theta), self.free)
+        hessian.move_to(point.theta, self.free.places)
 
     def accuracy(self, value: float) -> float:
-        return ROUGHEST * min(1, self.gain / value / EXACT)
+        return ROUGHEST * min(1, self.decrease / value / EXACT)
 
     def minimise(self, value: float, enough: float) -> None:
         """By OWL-QN with exact line searches, until the slope is under `enough` of the penalty."""
@@ -57,7 +99,7 @@ class MatrixFreeLasso:
             if ((np.abs(slope) <= enough * self.l1s) | (self.l1s == 0)).all():
                 return
             step = self._quasi_newton_step(moving, slope)
-            if -dot(slope, step) / 2 <= self.accuracy(value) * self.gain:
+            if -dot(slope, step) / 2 <= self.accuracy(value) * self.decrease:
                 return
             if not self._advance(step, signs, slope):
                 if not self.pairs:
@@ -67,7 +109,10 @@ class MatrixFreeLasso:
     def _quasi_newton_step(self, moving: NDArray, slope: NDArray) -> NDArray:
         places = np.flatnonzero(moving)
         if self._inverse is None or not np.array_equal(places, self._inverse[0]):
-            self._inverse = places, self.diagonal.restricted(self.free[places], self.ridge)
+            self._inverse = (
+                places,
+                self.diagonal.restricted(Free(self.point, self.free.places[places]), self.ridge),
+            )
         inverse = self._inverse[1]
 
         def precondition(vector: NDArray) -> NDArray:
@@ -93,6 +138,6 @@ class MatrixFreeLasso:
             length = 1.0  # nearly as good, and it leaves exact zeros
         self.x = np.where(to_zero <= length, 0.0, self.x + length * step)
         self.gradient += length * change
-        self.gain += length * (descent - length * curvature / 2)
+        self.decrease += length * (descent - length * curvature / 2)
         self.pairs.append(Pair(step, change * (step != 0), curvature))
         return True

@@ -6,15 +6,17 @@ from numpy.typing import NDArray
 from .._kernels.linalg.lasso import descend
 from .algebra import Cholesky, damping, dot
 from .conjugate import newton_step
+from .iterates import Point
 from .orthant import Orthant, shift_to_least_penalty
-from .problem import Point, Problem
+from .problem import Problem
+from .working_set import Free
 
 SWEEPS = 30  # of coordinate descent in a round: about the cost of the round's factorisation
 MOST_ROUNDS = 50
 QUICK_ROUNDS = 2
 MOST_SOLVING = 5e9  # multiply-adds of factorisation for one step: the next can go on from it
 FAR = 0.01  # at such a relative gap the model is worth only the quick rounds
-CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the gain is the last
+CLOSE_ENOUGH = 1e-3  # a round that adds less than this share of the decrease is the last
 # Of a step, that are tried with every change of sign stopped at zero.
 LENGTHS = 0.25 ** np.arange(4)
 
@@ -22,14 +24,14 @@ LENGTHS = 0.25 ** np.arange(4)
 class FactorisedLasso:
     """The model of the objective about a point, in the `free` parameters `x`."""
 
-    def __init__(self, problem: Problem, point: Point, free: NDArray, hessian: NDArray) -> None:
+    def __init__(self, problem: Problem, point: Point, free: Free, hessian: NDArray) -> None:
         self.problem, self.point, self.free, self.hessian = problem, point, free, hessian
-        self.start, self.gradient = point.theta.ravel()[free], point.gradient.ravel()[free]
+        self.start, self.gradient = free.gather(point.theta), free.gather(point.gradient)
         n_classes = point.theta.shape[1]
-        rows = free // n_classes
+        rows = free.places // n_classes
         self.x, self.penalties = self.start.copy(), problem.l1s[rows]
-        self.move = np.zeros(len(free))  # `x - start`, with the digits that `x` would round away
-        self.gain = self.work = 0.0
+        self.move = np.zeros(len(rows))  # `x - start`, with the digits that `x` would round away
+        self.decrease = self.work = 0.0
         self.support = np.empty(0, np.intp)
         self.factor: Cholesky | None = None
         is_whole = (np.bincount(rows)[rows] == n_classes) & (self.penalties > 0)
@@ -37,17 +39,15 @@ class FactorisedLasso:
         np.einsum("jj->j", hessian)[:] *= 1 + damping(hessian.dtype)
 
     def step(self) -> NDArray:
-        step = np.zeros(self.point.theta.shape)
-        step.flat[self.free] = self.move
-        return step
+        return self.free.scatter(self.move)
 
-    def first_slope(self) -> float:
+    def directional_derivative(self) -> float:
         """The objective's, along the step."""
         signs = np.sign(self.start)
         growth = np.where(
             self.x * signs > 0, signs * self.move, np.abs(self.x) - np.abs(self.start)
         )
-        return dot(self.gradient, self.move) + dot(self.penalties, growth)
+        return self.free.copies * (dot(self.gradient, self.move) + dot(self.penalties, growth))
 
     def _slope(self) -> NDArray:
         return self.gradient + np.einsum("jk,k->j", self.hessian, self.move)
@@ -66,12 +66,16 @@ class FactorisedLasso:
             arrived = self._solve_on_support()
             while not arrived and rounds > QUICK_ROUNDS and self.work < MOST_SOLVING:
                 arrived = self._solve_on_support()
-            slope, last_gain = self._slope(), self.gain
-            self.gain = max(dot(self.gradient - slope, self.move) / 2 - self.first_slope(), 0)
-            is_far = self.gain > FAR * self.point.value or self.work >= MOST_SOLVING
+            slope, last_decrease = self._slope(), self.decrease
+            self.decrease = max(
+                self.free.copies * dot(self.gradient - slope, self.move) / 2
+                - self.directional_derivative(),
+                0,
+            )
+            is_far = self.decrease > FAR * self.point.value or self.work >= MOST_SOLVING
             is_least = not (np.abs(slope) > self.penalties)[x == 0].any()
             has_settled = arrived and (
-                is_least or self.gain - last_gain <= CLOSE_ENOUGH * self.gain
+                is_least or self.decrease - last_decrease <= CLOSE_ENOUGH * self.decrease
             )
             if has_settled or (is_far and rounds >= QUICK_ROUNDS):
                 break
@@ -87,7 +91,7 @@ class FactorisedLasso:
         signs = np.sign(self.x[support]) * (self.penalties[support] > 0)
         if self.factor is None or not np.array_equal(support, self.support):
             self.support, self.factor = support, Cholesky.of(self.hessian[np.ix_(support, support)])
-        self.work += len(support) ** 3 / 6 + len(self.free) ** 2
+        self.work += len(support) ** 3 / 6 + len(self.x) ** 2
         return support, signs, self.factor
 
     def _solve_on_support(self) -> bool:
@@ -101,24 +105,24 @@ class FactorisedLasso:
     ) -> tuple[bool, float]:
         """Along a Newton `step`: to the first change of sign, or further with each stopped at zero.
 
-        Returns whether it went all the way with none, and its gain.
+        Returns whether it went all the way with none, and its decrease.
         """
-        x, whole_gain = self.x[support], -dot(slope, step) / 2
+        x, whole_decrease = self.x[support], -dot(slope, step) / 2
         to_zero = np.divide(-x, step, out=np.full(len(step), np.inf), where=step * signs < 0)
         length = first = float(to_zero.min(initial=1.0))
-        gain = whole_gain * first * (2 - first)
+        decrease = whole_decrease * first * (2 - first)
         for trial in LENGTHS[first < LENGTHS]:
             stopped = np.flatnonzero(to_zero < trial)
             back, among = -(x + trial * step)[stopped], np.ix_(support[stopped], support[stopped])
             cost = (1 - trial) * slope[stopped] + np.einsum(
                 "jk,k->j", self.hessian[among], back
             ) / 2
-            if (found := whole_gain * trial * (2 - trial) - dot(cost, back)) > gain:
-                length, gain = trial, found
+            if (found := whole_decrease * trial * (2 - trial) - dot(cost, back)) > decrease:
+                length, decrease = trial, found
         self.x[support] = np.where(to_zero <= length, 0.0, x + length * step)
         self.move[support] += length * step
         self.move = np.where(self.x == 0, -self.start, self.move)
-        return first == 1, gain
+        return first == 1, decrease
 
     def refine(self, small: float) -> NDArray:
         """Correct the step on its support by Hessian-vector products.
@@ -131,10 +135,11 @@ class FactorisedLasso:
         for _ in range(MOST_ROUNDS):
             step, (support, signs, factor) = self.step(), self._support()
             at_step = point._replace(gradient=point.gradient + problem.hessp(point.theta, step))
-            region = Orthant(problem, at_step, self.free[support], signs)
-            correction, whole_gain, _ = newton_step(problem, point, region, factor.solve, small)
-            arrived, gain = self._go(support, signs, region.slope, correction)
-            self.gain += gain
-            if arrived or whole_gain - gain <= max(small, self.gain) or self.work >= MOST_SOLVING:
+            region = Orthant(problem, at_step, Free(point, self.free.places[support]), signs)
+            correction, whole_decrease, _ = newton_step(problem, point, region, factor.solve, small)
+            arrived, decrease = self._go(support, signs, region.gradient, correction)
+            self.decrease += self.free.copies * decrease
+            is_enough = whole_decrease - self.free.copies * decrease <= max(small, self.decrease)
+            if arrived or is_enough or self.work >= MOST_SOLVING:
                 break
         return step + region.scatter(correction)

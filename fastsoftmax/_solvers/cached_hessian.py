@@ -3,16 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._input import checks as check
-from .._input.samples import Samples
-from .._input.sparse import Sparse
 from .._kernels.block_sizes import SHARES_APART, SPARSE_PREFETCH
 from .._kernels.linear import cached_hessian as kernel
-from .._kernels.linear.formulas import Task
 from .._kernels.memory.blocks import ROW_ALIGNMENT, aligned_zeros, padded
 from .._runtime.threads import count_shares
-from .engine import Linear
-from .sums import predict
+from .problem import Problem
 
 _LINE = ROW_ALIGNMENT // 4
 
@@ -24,10 +19,9 @@ def stored_bytes(n_samples: int, n_classes: int) -> int:
 class CachedHessian:
     """Of the loss, to about five digits. `move_to` says where, and among which parameters."""
 
-    def __init__(self, block: Samples, scale: float, centre: NDArray | None) -> None:
-        X = block.X
-        assert isinstance(X, Sparse)
-        self.X = X = X if centre is None else X.about(centre)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, block, X = problem, problem.block, problem.sparse_rows
+        assert X is not None
         (n_samples, n_features), self.n_classes = X.shape, block.n_classes
         step, entries = padded(block.n_classes, _LINE), slice(X.indptr[0], X.indptr[-1])
         ends = X.indptr[1:] - X.indptr[0]
@@ -38,7 +32,7 @@ class CachedHessian:
         self.places = np.insert(X.indices[entries].astype(np.intp), ends, n_features) * step
         self.places = np.append(self.places, np.zeros(SPARSE_PREFETCH, np.intp))
         self.indptr = np.append(0, ends) + np.arange(n_samples + 1, dtype=np.intp)
-        self.masses = (block.masses(slice(None)) * (scale * n_samples)).astype(np.float32)
+        self.masses = (block.masses(slice(None)) * (problem.scale * n_samples)).astype(np.float32)
 
         work = len(self.data) * step / 8
         n_shares = count_shares(work, len(self.data) // (n_features + 1))
@@ -49,12 +43,10 @@ class CachedHessian:
         self.sums = aligned_zeros((n_shares, self.v.size), np.float32)
         self.scratch = aligned_zeros((n_shares, step + SHARES_APART // 4), np.float32)
 
-    def move_to(self, model: Linear, free: NDArray) -> None:
+    def move_to(self, theta: NDArray, free: NDArray) -> None:
         """`free` holds positions in `theta.ravel()`."""
-        for some in check.row_chunks(len(self.p), self.n_classes):
-            exact = np.empty((some.stop - some.start, self.n_classes))
-            predict(self.X.slice(some), Task.PROBABILITIES, model._replace(centre=None), exact)
-            self.p[some, : self.n_classes] = exact
+        for rows_in_hand, p in self.problem.probabilities(theta):
+            self.p[rows_in_hand, : self.n_classes] = p.T
         rows, classes = np.divmod(free, self.n_classes)
         self.free = rows * self.v.shape[1] + classes
         self.v.fill(0)

@@ -10,23 +10,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._input import checks as check
-from .._input.samples import Samples, add, over_blocks
+from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._kernels.linear.formulas import Task
-from .engine import Linear
-from .sums import predicted, targets_of
+from .._linear.engine import Linear
+from .._linear.sums import predicted, targets_of
 
+FILL_GAP = 16  # powers of two
 ROUNDING = 4 * float(np.finfo(np.float64).eps)  # of a sum, as a share of its terms' magnitudes
 
 
-@over_blocks(lambda *parts: np.min(parts, axis=0))
-def smallest_cells(block: Samples, origin: NDArray | None, which: NDArray) -> NDArray:
-    """The least distance from `origin` that is not zero, in `which` columns. Else it is `inf`."""
-    smallest = np.full(block.shape[1], np.inf)
-    for rows in check.row_chunks(len(block.y), 1 if block.is_sparse else int(which.sum())):
+def below_fill_values(samples: AnySamples, origin: NDArray | None, which: NDArray) -> NDArray:
+    """For `which` columns: about the largest ordinary distance from `origin`, or else `inf`.
+
+    A fill value has a wide gap below it in which no cell lies. A cube or a heavy tail has none.
+    """
+    ordinary = []
+    for occurs in _exponents(samples, origin, which):
+        exponents = np.flatnonzero(occurs)
+        below_gaps = exponents[:-1][np.diff(exponents) > FILL_GAP]
+        ordinary.append(2.0 ** below_gaps[0] if len(below_gaps) else np.inf)
+    return np.array(ordinary)
+
+
+@over_blocks(lambda *parts: np.any(parts, axis=0))
+def _exponents(block: Samples, origin: NDArray | None, which: NDArray) -> NDArray:
+    """Which powers of two occur in each column, counting all below 1 as that."""
+    occurs, places = np.zeros((which.sum(), np.finfo(float).maxexp), bool), np.cumsum(which) - 1
+    for rows in check.row_chunks(len(block.y), 1 if block.is_sparse else len(occurs)):
         i, j, sizes = block.X.slice(rows).cells_beyond(origin, np.where(which, 0, np.inf))
         used = block.masses(rows)[i] > 0
-        np.minimum.at(smallest, j[used], sizes[used])
-    return smallest
+        occurs[places[j[used]], np.maximum(np.frexp(sizes[used])[1] - 1, 0)] = True
+    return occurs
 
 
 @over_blocks(add)
