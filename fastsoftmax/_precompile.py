@@ -28,8 +28,8 @@ from ._linear.scores import linear_scores
 from ._runtime import routes
 from ._runtime.threads import compiling_for_threads
 from ._solvers.costs import SMALL_PARAMETERS
-from ._training.fit import Settings, Trainer
 from ._training.model import Model
+from ._training.trainer import Settings, Trainer
 
 
 def precompile() -> None:
@@ -127,4 +127,4 @@ def _compiled_callers(dtype: type) -> None:
 
 def _fit(X: object, y: np.ndarray, C: float, l1_ratio: float) -> None:
     trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, max_iter=20))
-    trainer.fit(C, None)[0].predict(X)
+    trainer.fit(C, None).model.predict(X)

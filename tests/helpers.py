@@ -89,3 +89,8 @@ def objective(model, X, y):
     penalty = model.l1_ratio * np.abs(coef).sum() + (1 - model.l1_ratio) / 2 * (coef**2).sum()
     chosen = log_p[np.arange(len(y)), np.searchsorted(model.classes, y)]
     return -chosen.mean() + penalty / (model.C * len(y))
+
+
+def floored_log_loss(y, p, sample_weight=None):
+    """As `fit_cv` scores it."""
+    return np.average(-np.log(np.maximum(p[np.arange(len(y)), y], 1e-5)), weights=sample_weight)

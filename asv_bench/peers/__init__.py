@@ -3,6 +3,7 @@
 import time
 
 from . import (
+    choosing,
     cliffs,
     defaults,
     embedding,
@@ -29,6 +30,8 @@ SECTIONS = {
     "cliffs": ("performance.md", cliffs.measure),
     "optional": ("solvers.md", optional_paths.measure),
     "defaults": ("performance.md", defaults.measure),
+    "chosen": ("choosing-c.md", choosing.measure),
+    "folds": ("choosing-c.md", choosing.side_by_side),
     "l1": ("performance.md", paths.measure),
     "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),

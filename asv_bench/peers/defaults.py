@@ -39,8 +39,12 @@ def _fit(X, y):
 
 def _validation(X, y):
     from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import PredefinedSplit
 
-    results, peer = [], LogisticRegressionCV(scoring="neg_log_loss")
+    from .choosing import shuffled_folds
+
+    folds = PredefinedSplit(shuffled_folds(y))
+    results, peer = [], LogisticRegressionCV(scoring="neg_log_loss", cv=folds)
     # Its threads take ten times as long on this job, so it is given one.
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
         calls = {0: lambda: results.append(ours("fit_cv")(X, y)), 1: lambda: peer.fit(X, y)}
@@ -54,6 +58,8 @@ def measure():
     results = {"digits": [race(*fits.digits()) for race in (_fit, _validation)]}
     if WORDNET.exists():
         results["5,000 sentences"] = [_validation(*(part[:5000] for part in real_data.sentences()))]
+    genes, kinds = real_data.nci60()
+    results["NCI60's first 2,000 genes"] = [_validation(genes[:, :2000], kinds)]
     rows = [
         [
             f"{job} on {data}",

@@ -21,7 +21,7 @@ def _loss_alone(*layer):
 
 def _pass_of_a_fit(X, y, coef, intercept):
     from fastsoftmax._input.read_samples import read_labelled
-    from fastsoftmax._training.fit import Settings, Trainer
+    from fastsoftmax._training.trainer import Settings, Trainer
 
     data = Trainer(read_labelled(X, y, None), Settings()).data
     problem = data.problem(1.0, 0.0)

@@ -112,12 +112,10 @@ class FactorisedLasso:
         length = first = float(to_zero.min(initial=1.0))
         decrease = whole_decrease * first * (2 - first)
         for trial in LENGTHS[first < LENGTHS]:
-            stopped = np.flatnonzero(to_zero < trial)
-            back, among = -(x + trial * step)[stopped], np.ix_(support[stopped], support[stopped])
-            cost = (1 - trial) * slope[stopped] + np.einsum(
-                "jk,k->j", self.hessian[among], back
-            ) / 2
-            if (found := whole_decrease * trial * (2 - trial) - dot(cost, back)) > decrease:
+            move = np.zeros(len(self.x))
+            move[support] = np.where(to_zero <= trial, -x, trial * step)
+            curvature = dot(move, np.einsum("jk,k->j", self.hessian, move))
+            if (found := -dot(slope, move[support]) - curvature / 2) > decrease:
                 length, decrease = trial, found
         self.x[support] = np.where(to_zero <= length, 0.0, x + length * step)
         self.move[support] += length * step

@@ -26,29 +26,25 @@ def choose(Cs: NDArray, losses: NDArray, rule: str) -> int:
     return int(order[best])
 
 
-def has_turned_up(losses: NDArray) -> bool:
-    """For rising `Cs`."""
-    means = losses.mean(axis=0)
-    return bool(len(means) > 2 and means[-1] > max(_TURNED_UP * means.min(), means[-2]))
+def is_past_best(held_out: list[float], training: float) -> bool:
+    """For mean log losses at rising `Cs`: whether no weaker penalty is likely to do better.
+
+    A rise alone may be loud noise, with a quieter signal still to come. But once the training loss
+    is under half of the best held-out one, little is left for such a signal to explain.
+    """
+    return held_out[-1] > _TURNED_UP * min(held_out) and training < min(held_out) / 2
 
 
-def warn_of_edge(Cs: NDArray, losses: NDArray, starts_from_nothing: bool) -> None:
-    """Nothing lies beyond `np.inf`, or below a grid that `starts_from_nothing`."""
+def warn_of_edge(Cs: NDArray, losses: NDArray) -> None:
+    """For values that the caller gave. Nothing lies beyond `np.inf`."""
     values, first = np.unique(Cs, return_index=True)
     means = losses.mean(axis=0)[first]
     if len(values) < 3:
         return
-    ends = [(-1, -2, "largest", "larger")] * bool(values[-1] < math.inf)
-    for end, inner, which, further in ends + [(0, 1, "smallest", "smaller")] * (
-        not starts_from_nothing
-    ):
-        if means[end] == means.min() and means[inner] - means[end] > _IMPROVING * abs(means[end]):
+    for end, inner, which, further in (-1, -2, "largest", "larger"), (0, 1, "smallest", "smaller"):
+        is_improving = means[inner] - means[end] > _IMPROVING * abs(means[end])
+        if values[end] < math.inf and means[end] == means.min() and is_improving:
             check.warn(
                 f"The best C, {values[end]:g}, is the {which} of the grid, and the scores are "
-                f"still improving there. Pass Cs with {further} values"
-                + (
-                    ", unless the classes are separable."
-                    if starts_from_nothing
-                    else ", or a count."
-                )
+                f"still improving there. Pass Cs with {further} values, or a count."
             )

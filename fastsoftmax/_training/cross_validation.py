@@ -1,31 +1,28 @@
 """`fit_cv`: choose `C` by how well each fold's path predicts the rows that it left out."""
 
+import functools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._input import checks as check
-from .._input.dtypes import FLOAT64
-from .._input.memory import TooLargeError
 from .._input.read_samples import Labelled
-from .._input.samples import AnySamples, Samples, add, over_blocks
-from .._kernels.linear.formulas import Task
 from .._linear import sums
-from .._linear.engine import Linear
-from .._runtime.lazy import cached_property
-from .choice import choose, has_turned_up, warn_of_edge
-from .fit import ConvergenceWarning, Settings, Trainer, read_Cs, read_fit_arguments
-from .folds import Folds, labelled_folds, stratified_folds, validation_fold
-from .grid import Grid, make_grid
+from .choice import choose, is_past_best, warn_of_edge
+from .fit import ConvergenceWarning, read_Cs, read_fit_arguments
+from .folds import Folds, labelled_folds, shuffled_folds, validation_fold
+from .grid import ROUGH_TOL, Walk
 from .model import Model
-from .observations import log_likelihood, weighted_targets
+from .scoring import score
+from .search import Path, Search
+from .trainer import Fitted, Settings
 
 _FOLDS = 5
-_FOLD_TOL = 1e-4  # on an automatic grid; it moves a score by far less than its standard error
+_FLOOR = 1e-5  # With no floor on its probability, one wild row would decide the choice of `C`.
 
 
 class _Fields(NamedTuple):
@@ -76,14 +73,17 @@ def fit_cv(
     X, y, **fit_arguments
         As in `fit`, except for `C`. `progress=True` shows one bar for all the fits.
     Cs : int or iterable of float
-        A count makes a grid from the data, as in `fit_path`. The search of that grid stops once the
-        held-out log loss has clearly turned up, and its folds are fitted to a `tol` of 1e-4 unless
-        you give one.
+        The values, or a count that sets the fineness of an automatic search: it tries so many in
+        each ten decades, for as long as a weaker penalty may yet do better. The folds of such a
+        search are fitted to a `tol` of 1e-4, unless you give one.
     folds : int, or array_like of shape (n,)
-        A count of stratified folds, which are the same on every run, or a fold label for each row.
+        A count, or a fold label for each row. With a count, each class's rows are dealt to the
+        folds in a fixed shuffled order, and so are whole counts in `y`. Pass labels for time
+        series, or for rows that belong together.
     scoring : {"log_loss", "accuracy"}
-        The mean over a fold's rows, weighted by `sample_weight`. The best `C` has the lowest mean
-        loss over the folds, or the highest accuracy. A tie goes to the smaller `C`.
+        The mean over a fold's rows, weighted by `sample_weight`. The log loss floors each
+        probability at 1e-5. The best `C` has the lowest mean loss over the folds, or the highest
+        accuracy. A tie goes to the smaller `C`.
     validation : array_like of bool of shape (n,), optional
         One split in place of `folds`: the rows to score. The final model has all the rows.
     rule : {"best", "1se"}
@@ -98,7 +98,8 @@ def fit_cv(
     Warns
     -----
     DataWarning
-        If the best `C` is at an end of the grid, and the scores are still improving there.
+        If the best `C` is at an end of the values that you gave, and the scores are still
+        improving there.
 
     Examples
     --------
@@ -116,20 +117,21 @@ def fit_cv(
         raise ValueError('rule="1se" needs two folds or more, but validation is a single split')
     data, settings, start, splits = _read_folds(X, y, folds, validation, fit_arguments)
 
-    n_Cs = values if isinstance(values, int) else len(values)
-    with Search(data, settings, len(splits.names) * n_Cs + 1) as search:
+    n_fits = None if isinstance(values, int) else len(splits.names) * len(values) + 1
+    with Search(data, settings, n_fits) as search:
+        curve = _Curve(search, splits, scoring, start)
         if isinstance(values, int):
-            grid = make_grid(search.trainer.data, settings.l1_ratio, values)
-            search.fold_tol = fit_arguments.get("tol", _FOLD_TOL)
+            doubted = curve.walk(values, fit_arguments.get("tol", ROUGH_TOL))
+            tried, losses = np.array(curve.Cs), np.transpose(curve.losses)
         else:
-            grid = Grid(sorted(values), np.inf)
-        losses, best = _held_out_losses(search, splits, grid, scoring, start)
-        tried = np.array(grid.Cs[: losses.shape[1]] if isinstance(values, int) else values)
-        losses = losses[:, np.argsort(np.argsort(tried, kind="stable"))]
-        model = search.refit(replace(best, C=float(tried[choose(tried, losses, rule)])))
-    for message in search.messages():
+            curve.follow(sorted(values), settings.tol)
+            tried, doubted = np.array(values), values
+            losses = np.transpose(curve.losses)[:, np.argsort(np.argsort(tried, kind="stable"))]
+        model = search.refit(replace(curve.best, C=float(tried[choose(tried, losses, rule)])))
+    for message in search.messages(doubted):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    warn_of_edge(tried, losses, starts_from_nothing=isinstance(values, int))
+    if not isinstance(values, int):
+        warn_of_edge(tried, losses)
     result = CrossValidation(model, tried, losses if scoring == "log_loss" else -losses)
     result.scoring = scoring
     return result
@@ -148,130 +150,55 @@ def _read_folds(
         read = read_fit_arguments(X, y, arguments, groups=folds, groups_name="folds")
         return *read, labelled_folds(read[0])
     n_folds, read = check.integer(folds, "folds", least=2), read_fit_arguments(X, y, arguments)
-    return *read, stratified_folds(read[0], n_folds)
+    return *read, shuffled_folds(read[0], n_folds)
 
 
-def _held_out_losses(
-    search: "Search", folds: Folds, grid: Grid, scoring: str, start: Model | None
-) -> tuple[NDArray, Model]:
-    """For the grid's first `Cs`, and the last fold's model at the best. Accuracies are negated.
+class _Curve:
+    """The folds' held-out losses at rising `Cs`. Accuracies are negated to serve as such."""
 
-    The first fold goes on until its loss has turned up, and the others go as far. If their mean has
-    yet to turn up, they all go further. So only one fold's training set is in memory at a time.
-    """
-    Cs, sign, done = grid.Cs, 1 if scoring == "log_loss" else -1, 0
-    losses, starts = np.empty((len(folds.names), len(Cs))), [start] * len(folds.names)
-    best, lowest, l1_ratio = None, np.inf, search.settings.l1_ratio
+    best: Model  # the first fold's, where the mean is lowest
 
-    def may_stop(table: NDArray) -> bool:
-        return sign > 0 and Cs[table.shape[1] - 1] >= grid.all_heard and has_turned_up(table)
+    def __init__(self, search: Search, folds: Folds, scoring: str, start: Model | None) -> None:
+        self.search, self.scoring = search, scoring
+        folds = folds._replace(samples=search.data.samples)
+        l1_ratio = search.trainer.settings.l1_ratio
+        self.paths = [
+            Path(name, functools.partial(folds.split, fold), l1_ratio, start)
+            for fold, name in enumerate(folds.names)
+        ]
+        # No `C` could help with a class that a fold never saw, so its rows are not scored.
+        self.seen = [sums.class_totals(path.split().train) > 0 for path in self.paths]
+        self.Cs, self.losses, self.log_losses = list[float](), list[NDArray](), list[float]()
 
-    while done < len(Cs) and not (done and may_stop(losses[:, :done])):
-        stop = len(Cs)
-        for fold, (name, split) in enumerate(folds.splits()):
-            for i, model in search.path(name, split.train, Cs[done:stop], l1_ratio, starts[fold]):
-                losses[fold, done + i] = sign * score(split.test, model, scoring)
-                # The last fold completes the means, so only one of its models has to be kept.
-                if fold == len(losses) - 1 and (
-                    best is None or losses[:, done + i].mean() < lowest
-                ):
-                    best, lowest = model, losses[:, done + i].mean()
-                if fold == 0 and may_stop(losses[:1, : done + i + 1]):
-                    stop = done + i + 1
-                    break
-            starts[fold] = model if stop < len(Cs) else None
-        done = stop
-    assert best is not None
-    return losses[:, :done], best
+    def follow(self, Cs: list[float], tol: float) -> None:
+        later = iter(Cs[1:])
+        rounds = self.search.rounds(self.paths, Cs[0], lambda _: next(later, None), tol)
+        for fits in rounds:
+            self._add(fits)
 
+    def walk(self, count: int, tol: float) -> list[float]:
+        """Returns the `Cs` at which a fit that fell short may have spoilt the choice."""
+        trainer = self.search.trainer
+        walk = Walk(trainer.data, trainer.settings.l1_ratio, count)
+        for fits in self.search.rounds(self.paths, walk.first, walk.after, tol):
+            self._add(fits)
+            training_loss = float(np.mean([fitted.loss for fitted in fits]))
+            if is_past_best(self.log_losses, training_loss) or any(f.ran_out for f in fits):
+                break
+        # The level stretch at the end was only a search for more, and its scores differ by noise.
+        count = sum(walk.settled >= C for C in self.Cs) + 1
+        del self.Cs[count:], self.losses[count:]
+        return self.Cs[np.mean(self.losses, axis=1).argmin() :][:2]
 
-class Search:
-    """The fits of one cross-validation, which share a progress bar and one warning."""
-
-    def __init__(self, data: Labelled, settings: Settings, n_fits: int) -> None:
-        self.data, self.settings = data, replace(settings, progress=False)
-        self.fold_tol = settings.tol
-        self.bar: Any = None
-        sums.check_finite(data.samples)  # now, or the first fold would take the blame
-        if settings.progress:
-            from tqdm.auto import tqdm
-
-            self.bar = tqdm(desc="Cross-validating", total=n_fits, unit="fit")
-        self.of_folds, self.of_refit = list[str](), list[str]()
-
-    @cached_property
-    def trainer(self) -> Trainer:
-        """Of all the rows."""
-        return Trainer(self.data, self.settings)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.bar is not None:
-            self.bar.close()
-
-    def path(
-        self,
-        fold: Any,
-        train: AnySamples,
-        Cs: Sequence[float],
-        l1_ratio: float,
-        start: Model | None = None,
-    ) -> Iterator[tuple[int, Model]]:
-        """Each `C`'s index and model, from the strongest penalty down."""
-        settings = replace(self.settings, l1_ratio=l1_ratio, tol=self.fold_tol)
-        try:
-            trainer = Trainer(self.data._replace(samples=train), settings)
-        except TooLargeError:
-            raise
-        except ValueError as error:
-            raise ValueError(f"with fold {fold!r} left out: {error}") from None
-        for index, model, message in trainer.path(Cs, start):
-            if message:
-                self.of_folds.append(f"At C={model.C:g}, with fold {fold!r} left out: {message}")
-            self._count()
-            yield index, model
-
-    def refit(self, start: Model) -> Model:
-        """Fit all the rows with the penalty of one fold's model, starting from it."""
-        self.trainer.settings = replace(self.settings, l1_ratio=start.l1_ratio)
-        model, message = self.trainer.fit(start.C, self.trainer.read_start(start))
-        if message:
-            self.of_refit.append(f"At C={model.C:g}, on all the rows: {message}")
-        if self.bar is not None:
-            self.bar.total = self.bar.n + 1  # the search may have stopped early
-        self._count()
-        return model
-
-    def messages(self) -> list[str]:
-        """One warning at most for all the folds, and one for the final fit."""
-        others = len(self.of_folds) - 1
-        more = f" {others} more of the folds' fits fell short." if others else ""
-        return [first + more for first in self.of_folds[:1]] + self.of_refit
-
-    def _count(self) -> None:
-        if self.bar is not None:
-            self.bar.update()
-
-
-def score(samples: AnySamples, model: Model, scoring: str) -> float:
-    """The weighted mean `"log_loss"` or `"accuracy"`."""
-    linear = Linear(model.coef, model.intercept, FLOAT64)
-    total, weight = _score(samples, linear, scoring == "accuracy")
-    if not weight:
-        raise ValueError("none of the rows to be scored has any weight")
-    return float(total / weight)
-
-
-@over_blocks(add)
-def _score(block: Samples, model: Linear, is_accuracy: bool) -> NDArray:
-    totals, task = np.zeros(2), Task.SCORES if is_accuracy else Task.LOG_PROBABILITIES
-    for span, values in sums.predicted(block, task, model, block.n_classes):
-        rows, targets = weighted_targets(block, span)
-        values = values.T[rows - span.start]
-        if is_accuracy:
-            totals += targets[np.arange(len(rows)), values.argmax(axis=1)].sum(), targets.sum()
-        else:
-            totals += -log_likelihood(targets, values), targets.sum()
-    return totals
+    def _add(self, fits: list[Fitted]) -> None:
+        scores = [
+            score(path.split().test, fitted.model, _FLOOR, seen)
+            for path, fitted, seen in zip(self.paths, fits, self.seen, strict=True)
+        ]
+        log_losses, accuracies = np.transpose(scores)
+        losses = log_losses if self.scoring == "log_loss" else -accuracies
+        if not self.losses or losses.mean() < np.mean(self.losses, axis=1).min():
+            self.best = fits[0].model
+        self.Cs.append(fits[0].model.C)
+        self.losses.append(losses)
+        self.log_losses.append(log_losses.mean())

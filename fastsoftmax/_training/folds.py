@@ -1,7 +1,8 @@
 """Folds of the samples. A row is left out by giving it no weight, so `X` is never copied."""
 
+import copy
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._linear import sums
 
 PerRow = Callable[[Samples], NDArray]  # a value for each row of a block; workers unpickle it
+RUN = 1024  # Each fold gets this many rows from one shuffled run of a class.
+MOST_DEALS = 20  # Few counts may leave a fold empty by chance, and are then dealt again.
 
 
 class Split(NamedTuple):
@@ -26,16 +29,18 @@ class Folds(NamedTuple):
     """The splits are made anew for each use, since each has a weight for every row."""
 
     samples: AnySamples
-    fold_of: PerRow
+    divide: Callable[[int, bool, Samples], Samples]  # a block's part inside or outside that fold
     names: Sequence[Any]
 
-    def splits(self) -> Iterator[tuple[Any, Split]]:
-        for fold, name in enumerate(self.names):
-            yield name, leave_out(self.samples, self.fold_of, fold)
+    def split(self, fold: int) -> Split:
+        samples = self.samples
+        parts = (partial(self.divide, fold, inside) for inside in (False, True))
+        return Split(*(samples.mapped(part, samples.n_classes) for part in parts))
 
     def fault(self, classes: NDArray) -> str | None:
         """Why some fold cannot be scored."""
-        for name, split in self.splits():
+        for fold, name in enumerate(self.names):
+            split = self.split(fold)
             trained, tested = map(sums.class_totals, split)
             if not tested.any():
                 return f"fold {name!r} has no row with any weight, so it cannot be scored"
@@ -56,7 +61,9 @@ def labelled_folds(data: Labelled) -> Folds:
     assert data.samples.group_labels is not None
     if len(names := data.samples.group_labels.tolist()) < 2:
         raise ValueError(f"folds has only one label, {names[0]!r}, but at least 2 are needed")
-    return Folds(data.samples, operator.attrgetter("groups"), names).checked(data.classes)
+    return Folds(data.samples, partial(_by_rows, operator.attrgetter("groups")), names).checked(
+        data.classes
+    )
 
 
 def validation_fold(data: Labelled) -> Folds:
@@ -66,18 +73,23 @@ def validation_fold(data: Labelled) -> Folds:
             "validation must be True for the rows to score and False for those to fit, with some "
             f"of each, but holds {check.brief(values)}"
         )
-    return Folds(data.samples, _is_for_fitting, ["validation"]).checked(data.classes)
+    return Folds(data.samples, partial(_by_rows, _is_for_fitting), ["validation"]).checked(
+        data.classes
+    )
 
 
 def _is_for_fitting(block: Samples) -> NDArray:
     return np.equal(block.groups, 0)  # type: ignore[arg-type]
 
 
-def stratified_folds(data: Labelled, n_folds: int) -> Folds:
-    """`StratifiedKFold`'s. If zero weights leave one of those unusable, of the other rows alone."""
+def shuffled_folds(data: Labelled, n_folds: int) -> Folds:
+    """If zero weights leave one of the folds unusable, the other rows are dealt alone."""
+    are_whole, most_in_a_row, total = _counts(data.samples)
+    if are_whole and most_in_a_row > 1:
+        return _folds_of_counts(data, n_folds, total)
     for needs_weight in False, True:
-        fold_of = Stratified(data.samples, n_folds, needs_weight)
-        folds = Folds(data.samples, fold_of, range(n_folds))
+        fold_of = Shuffled(data.samples, n_folds, needs_weight)
+        folds = Folds(data.samples, partial(_by_rows, fold_of), range(n_folds))
         if not (fault := folds.fault(data.classes)):
             break
     if (
@@ -92,67 +104,103 @@ def stratified_folds(data: Labelled, n_folds: int) -> Folds:
     return folds
 
 
-def leave_out(samples: AnySamples, fold_of: PerRow, fold: int) -> Split:
-    """All the rows but one fold's, and that fold's."""
-    return Split(*(_times(samples, partial(_is_in, fold_of, fold, side)) for side in (False, True)))
+def _folds_of_counts(data: Labelled, n_folds: int, total: float) -> Folds:
+    """A row of counts is that many observations, and to hold it out whole would hide its level."""
+    if total < n_folds:
+        raise ValueError(f"folds={n_folds} is more than the {total:.0f} observations that y counts")
+    for seed in range(MOST_DEALS):
+        folds = Folds(data.samples, partial(_by_counts, n_folds, seed), range(n_folds))
+        if all(sums.class_totals(folds.split(fold).test).any() for fold in range(n_folds)):
+            return folds
+    raise ValueError(f"y counts too few observations to fill folds={n_folds}: lower folds")
+
+
+def _merge_counts(*parts: tuple[bool, float, float]) -> tuple[bool, float, float]:
+    are_whole, largest, totals = zip(*parts, strict=True)
+    return all(are_whole), max(largest), sum(totals)
+
+
+@over_blocks(_merge_counts)
+def _counts(block: Samples) -> tuple[bool, float, float]:
+    """Whether `y` is whole numbers; and of its rows' totals, the largest and their sum."""
+    if block.y.ndim == 1:
+        return False, 1, len(block.y)
+    are_whole = not check.find_first(block.y, lambda y: (y % 1 != 0) | (y > 2.0**53))
+    totals = block.y.sum(axis=1, dtype=np.float64)
+    return are_whole, totals.max(initial=0), totals.sum()
+
+
+def _by_counts(n_folds: int, seed: int, fold: int, inside: bool, block: Samples) -> Samples:
+    """Each fold in turn draws its share of what those before it have left."""
+    random, left = np.random.default_rng([seed, block.X.first_row]), block.y.astype(np.int64)
+    for turn in range(fold + 1):
+        drawn = random.binomial(left, 1 / (n_folds - turn))
+        left -= drawn
+    return replace(block, y=(drawn if inside else block.y - drawn).astype(np.float64))
+
+
+def _by_rows(fold_of: PerRow, fold: int, inside: bool, block: Samples) -> Samples:
+    return _times((fold_of(block) == fold) == inside, block)
 
 
 def from_indices(samples: AnySamples, train: NDArray, test: NDArray) -> Split:
     """The rows that a scikit-learn splitter lists, each as often as it is listed."""
     rows = np.arange(samples.shape[0])
     counts = (np.bincount(rows[part], minlength=len(rows)) for part in (train, test))
-    return Split(*(_times(samples, partial(_own_rows, each)) for each in counts))
+    parts = (partial(_times_own_rows, each) for each in counts)
+    return Split(*(samples.mapped(part, samples.n_classes) for part in parts))
 
 
-def _times(samples: AnySamples, factor: PerRow) -> AnySamples:
-    return samples.mapped(_block_times, samples.n_classes, factor)
+def _times_own_rows(factors: NDArray, block: Samples) -> Samples:
+    return _times(factors[block.X.first_row :][: len(block.y)], block)
 
 
-def _block_times(block: Samples, factor: PerRow) -> Samples:
-    factors = factor(block).astype(np.float64)
-    return replace(block, weights=factors if block.weights is None else factors * block.weights)
+def _times(factors: NDArray, block: Samples) -> Samples:
+    weights = factors.astype(np.float64) if block.weights is None else factors * block.weights
+    # Folds may run side by side, so each has its own record of the copies that it makes of `X`.
+    return replace(block, X=copy.copy(block.X), weights=weights)
 
 
-def _is_in(fold_of: PerRow, fold: int, inside: bool, block: Samples) -> NDArray:
-    return (fold_of(block) == fold) == inside
+class Shuffled:
+    """The fold of each row, however the rows are chunked.
 
-
-def _own_rows(values: NDArray, block: Samples) -> NDArray:
-    return values[block.X.first_row :][: len(block.y)]
-
-
-class Stratified:
-    """The fold of each row, as in scikit-learn's `StratifiedKFold`, however the rows are chunked.
-
-    Imagine the rows sorted by class. Each class is then cut into one run for each fold.
+    The rows are dealt to the folds in turn, class after class. Each class is shuffled one run of
+    its rows at a time, so that a block needs only the runs that it has a part in.
     """
 
-    def __init__(self, samples: AnySamples, n_folds: int, needs_weight: bool = False) -> None:
+    def __init__(self, samples: AnySamples, n_folds: int, needs_weight: bool) -> None:
         """With `needs_weight`, the folds are those that the rows with weight would have alone."""
-        first_rows, counts, first_seen = zip(*_census(samples, needs_weight), strict=True)
-        totals = np.sum(counts, axis=0)
-        self.n_folds, self.needs_weight, self.class_sizes = n_folds, needs_weight, totals[:-1]
+        first_rows, counts = zip(*_census(samples, needs_weight), strict=True)
+        self.n_folds, self.needs_weight = n_folds, needs_weight
+        self.class_sizes = np.sum(counts, axis=0)
         if 0 < self.class_sizes.max() < n_folds:
             raise ValueError(
                 f"folds={n_folds} is more than the number of rows in any class: "
                 f"the largest has {self.class_sizes.max()}"
             )
-        # Where in the sorted order each block's rows of each class begin.
-        starts = np.cumsum(totals) - totals + np.cumsum(counts, axis=0) - counts
-        self.starts = dict(zip(first_rows, starts, strict=True))
-        # Dealing the rows out in turn, class after class, says how long each run is.
-        order = np.argsort(np.min(first_seen, axis=0)[:-1])
-        dealt = np.cumsum([0, *self.class_sizes[order]])[:, None]
-        runs = np.diff((dealt + np.arange(n_folds)[::-1]) // n_folds, axis=0)
-        self.cuts = np.cumsum(runs[np.argsort(order)])
+        # For each block, how many rows of each class come before it.
+        self.before = dict(zip(first_rows, np.cumsum(counts, axis=0) - counts, strict=True))
 
     def __call__(self, block: Samples) -> NDArray:
-        strata, starts = _strata(block, self.needs_weight), self.starts[block.X.first_row]
-        counts = np.bincount(strata, minlength=len(starts))
-        places = np.arange(len(strata)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-        folds = np.empty(len(strata), np.intp)
-        folds[np.argsort(strata, kind="stable")] = np.searchsorted(self.cuts, places, "right")
+        strata, before = _strata(block, self.needs_weight), self.before[block.X.first_row]
+        counts, dealt = np.bincount(strata)[: block.n_classes], np.cumsum(self.class_sizes)
+        places = [
+            dealt[k] - self.class_sizes[k] + self._places(k, before[k], counts[k])
+            for k in np.flatnonzero(counts).tolist()
+        ]
+        folds = np.zeros(len(strata), np.intp)
+        if places:
+            folds[np.argsort(strata, kind="stable")[: counts.sum()]] = np.concatenate(places)
         return folds % self.n_folds
+
+    def _places(self, k: int, first: int, count: int) -> NDArray:
+        """Where the shuffle of class `k` puts so many of its rows, from the `first` on."""
+        length = RUN * self.n_folds
+        runs = [
+            np.random.default_rng([k, start]).permutation(min(length, self.class_sizes[k] - start))
+            for start in range(first - first % length, first + count, length)
+        ]
+        return np.concatenate(runs)[first % length :][:count]
 
 
 def _strata(block: Samples, needs_weight: bool) -> NDArray:
@@ -163,9 +211,7 @@ def _strata(block: Samples, needs_weight: bool) -> NDArray:
 
 
 @over_blocks(add)
-def _census(block: Samples, needs_weight: bool) -> list[tuple[int, NDArray, NDArray]]:
-    """For each block: its first row, the size of each stratum, and the row where it first shows."""
-    strata, first_seen = _strata(block, needs_weight), np.full(block.n_classes + 1, np.inf)
-    present, rows = np.unique(strata, return_index=True)
-    first_seen[present] = block.X.first_row + rows
-    return [(block.X.first_row, np.bincount(strata, minlength=len(first_seen)), first_seen)]
+def _census(block: Samples, needs_weight: bool) -> list[tuple[int, NDArray]]:
+    """For each block: its first row, and how many rows it has of each class."""
+    counts = np.bincount(_strata(block, needs_weight), minlength=block.n_classes + 1)
+    return [(block.X.first_row, counts[:-1])]

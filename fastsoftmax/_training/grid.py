@@ -1,6 +1,10 @@
-"""A grid of `C` from the data, between a penalty that leaves nothing and one that does nothing."""
+"""The automatic values of `C`: a walk from a penalty that leaves nothing, to ever weaker ones.
 
-from typing import NamedTuple
+Where it should end cannot be told beforehand. A feature on a small scale, or the difference of two
+large ones, comes into the model only after many decades in which nothing changes.
+"""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,53 +12,78 @@ from numpy.typing import NDArray
 from .._solvers.iterates import Point
 from .._solvers.loop import minimise
 from .._solvers.problem import Problem
+from .trainer import Fitted, Trainer
 from .training_set import TrainingSet
 
-_FIRST_DEGREES = 0.03  # of freedom, that an L2 grid's first model has for each class
-_FREE = 30  # standard errors: a coefficient's prior this wide no longer restrains it
-_LEAST_SPAN = 100
-# Encoders have a few dimensions that are all but zero, and would stretch the grid over dozens of
-# decades. A feature is taken for one if its variance is this far below that of nine in ten.
-_DEAD, _DEAD_THOUGH_TELLING = 1e-6, 1e-12
-_TELLING = 0.01  # of the loss: a feature that gains this much alone must get its turn
-_NULL_TOL, _INSIDE = 1e-9, 1 - 1e-6  # so that the first L1 model is zero in spite of rounding
+ROUGH_TOL = 1e-4  # It moves a held-out score by far less than that score's standard error.
+DECADES_IN_A_COUNT = 10  # So the default count of 20 gives two values in each decade.
+LEVEL = 1e-3  # The model is level while its objective falls by less than this share in a decade.
+MOST_LEVEL_DECADES = 16  # With L2, that finds a difference in two columns' eighth digit.
+VANISHED = 1e-3  # Once the training loss is this share of the first, nothing is left to explain.
+FIRST_DEGREES = 0.03  # The first L2 model has this many degrees of freedom for each class.
+FREE = 30  # A prior that is this many standard errors wide does not restrain a coefficient.
+NULL_TOL, INSIDE = 1e-9, 1 - 1e-6  # These keep the first L1 model at zero in spite of rounding.
 
 
-class Grid(NamedTuple):
-    Cs: list[float]
-    all_heard: float  # the `C` from which no telling feature is silenced by its scale
+class Walk:
+    """Each `C` follows from the fit at the last. A step is tenfold while the model is level."""
+
+    def __init__(self, data: TrainingSet, l1_ratio: float, count: int) -> None:
+        self.first, self.all_free = _least_range(data, l1_ratio)
+        self.step = DECADES_IN_A_COUNT / count  # in decades, as are the next two
+        self.last_step = self.level_for = 0.0
+        self.first_loss = self.objective = math.inf
+        self.settled = self.first  # the first `C` since which the model has been level
+
+    def after(self, fitted: Fitted) -> float | None:
+        """The next `C`, unless a weaker penalty has nothing to add."""
+        fall, self.objective = self.objective - fitted.objective, fitted.objective
+        if not self.last_step:
+            self.first_loss = fitted.loss
+        if fall < LEVEL * self.last_step * fitted.objective:
+            if not self.level_for:
+                self.settled = fitted.model.C
+            self.level_for += self.last_step
+            self.last_step = max(self.step, 1)
+        else:
+            self.level_for, self.last_step, self.settled = 0.0, self.step, fitted.model.C
+        C = fitted.model.C * 10**self.last_step
+        has_ended = math.isinf(C) or (self.level_for >= MOST_LEVEL_DECADES and self.all_free < C)
+        return C if fitted.loss > VANISHED * self.first_loss and not has_ended else None
 
 
-def make_grid(data: TrainingSet, l1_ratio: float, count: int) -> Grid:
-    """Both ends follow from the slope and curvature of the loss, without the penalised features."""
+def changing_range(trainer: Trainer, count: int) -> list[float]:
+    """So many values, even in the logarithm, over the range in which a walk's model changes."""
+    walk = Walk(trainer.data, trainer.settings.l1_ratio, DECADES_IN_A_COUNT)
+    scout = trainer.but(tol=ROUGH_TOL, callback=None, progress=False)
+    C: float | None = walk.first
+    trail = list[Fitted]()
+    while C is not None and not (trail and trail[-1].ran_out):
+        trail = [*trail[-1:], scout.fit_after([each.model for each in trail], C)]
+        C = walk.after(trail[-1])
+    return np.geomspace(walk.first, max(walk.settled, 10 * walk.first), count).tolist()
+
+
+def _least_range(data: TrainingSet, l1_ratio: float) -> tuple[float, float]:
+    """The `C` that holds every feature at zero, and one that would hold none if it were alone."""
     problem = data.problem(1.0, l1_ratio).in_float64()
-    point = problem.at(theta := _null_parameters(data, problem))
+    theta = _null_parameters(data, problem)
     masses, first, second = problem.curvature_moments(theta)
     if problem.fit_intercept:
         second -= first * (first / np.where(masses > 0, masses, 1))
     curvatures = second.mean(axis=1) / problem.scale  # of the summed loss, as are the slopes
     counts = (problem.factors[:-1] > 0) & (problem.columns.range > 0) & (curvatures > 0)
     if not counts.any():  # `C` changes nothing
-        return Grid(np.geomspace(1, _LEAST_SPAN, count).tolist(), 0.0)
+        return 1.0, 1.0
     factors, curvatures = problem.factors[:-1][counts], curvatures[counts]
-    slopes = np.abs(point.gradient[:-1][counts]).max(axis=1) / problem.scale
-
-    def freeing(errors: float) -> NDArray:
-        """The `C` at which each feature's prior is that many of its standard errors wide."""
-        widths = errors / np.sqrt(curvatures)
-        return factors * np.maximum(l1_ratio * widths, (1 - l1_ratio) * widths**2)
-
-    is_telling = (slopes / np.sqrt(curvatures)) ** 2 / 2 * problem.scale > _TELLING * point.value
-    usual = np.quantile(curvatures, 0.1, method="lower")
-    is_alive = curvatures >= usual * np.where(is_telling, _DEAD_THOUGH_TELLING, _DEAD)
-    if l1_ratio:
-        pulls = np.maximum(slopes, _NULL_TOL * np.sqrt(curvatures)) / factors
-        low = _INSIDE * l1_ratio / pulls.max()
-    else:
-        low = _FIRST_DEGREES / (curvatures / factors).sum()
-    high = max(freeing(_FREE)[is_alive].max(), _LEAST_SPAN * low)
-    heard = freeing(1.0)[is_alive & is_telling].max(initial=0)
-    return Grid(np.geomspace(low, high, count).tolist(), heard)
+    widths = FREE / np.sqrt(curvatures)
+    with np.errstate(over="ignore"):
+        all_free = float((factors * (l1_ratio * widths + (1 - l1_ratio) * widths * widths)).max())
+    if not l1_ratio:
+        return float(FIRST_DEGREES / (curvatures / factors).sum()), all_free
+    slopes = np.abs(problem.at(theta).gradient[:-1][counts]).max(axis=1) / problem.scale
+    pulls = np.maximum(slopes, NULL_TOL * np.sqrt(curvatures)) / factors
+    return float(INSIDE * l1_ratio / pulls.max()), all_free
 
 
 def _null_parameters(data: TrainingSet, problem: Problem) -> NDArray:
@@ -65,5 +94,5 @@ def _null_parameters(data: TrainingSet, problem: Problem) -> NDArray:
         return theta
     # No slope of the mean loss is larger than its feature is.
     holding = problem.scale * (factors[is_penalised] / reach[is_penalised]).min() / 2
-    iterates = minimise(data.problem(holding, 1.0).in_float64(), Point(theta), _NULL_TOL)
+    iterates = minimise(data.problem(holding, 1.0).in_float64(), Point(theta), NULL_TOL)
     return next(iterate.theta for iterate in iterates if iterate.status)

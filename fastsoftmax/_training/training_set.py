@@ -13,7 +13,7 @@ from .._input.matching import by_class, by_name, has_index
 from .._input.memory import check_parameters
 from .._input.offsets import has_offset
 from .._input.read_samples import Labelled
-from .._input.samples import Samples
+from .._input.samples import AnySamples, Samples
 from .._input.sparse import Sparse
 from .._linear import sums
 from .._solvers import columns
@@ -59,12 +59,19 @@ class TrainingSet:
         self.totals, self.fit_intercept = totals[self.fitted], fit_intercept
         self.n_features, self.is_given_sparse = samples.shape[1], samples.is_sparse
         self.samples = in_cheapest_storage(samples)
+        self._stored = getattr(self.samples, "X", None)
         self.columns = columns.describe(self.samples, float(totals.sum()))
         self.features = self._drop_unused_features()
         self.centre = self._find_centre()
         self.is_small = is_small(self.samples)
         if self.is_small:
             self.dtype = FLOAT64
+
+    def restored(self, given: AnySamples) -> AnySamples:
+        """The samples that this was made from, in the storage that it chose."""
+        if not isinstance(given, Samples) or self._stored is None:
+            return given
+        return replace(given, X=self._stored.with_offset(given.X.offset))
 
     def _drop_unused_features(self) -> NDArray:
         """Of CSR rows, if most are zero throughout, as in hashed text. Returns those that stay."""

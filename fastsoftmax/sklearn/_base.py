@@ -19,10 +19,12 @@ from .._input.frames import columns_of, is_frame, read_features, stored_index
 from .._input.labels import as_outcomes
 from .._input.read_samples import Labelled, read_labelled
 from .._input.reading import screen
+from .._input.samples import AnySamples
 from .._input.sparse import Sparse
 from .._training import fit
-from .._training.cross_validation import score
 from .._training.model import Model
+from .._training.scoring import score
+from .._training.trainer import Settings
 
 UNSET = "deprecated"  # scikit-learn's default for `penalty`, which leaves it to `l1_ratio` and `C`
 L1_RATIOS = {"l1": 1.0, "l2": 0.0}
@@ -30,6 +32,12 @@ L1_RATIOS = {"l1": 1.0, "l2": 0.0}
 
 class ConvergenceWarning(fit.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by a filter on either library's `ConvergenceWarning`."""
+
+
+def own_score(samples: AnySamples, model: Model, name: str) -> float:
+    """The `"accuracy"`, or the `"log_loss"` with scikit-learn's floor on each probability."""
+    dtype = np.float32 if samples.dtype == np.float32 else np.float64
+    return getattr(score(samples, model, float(np.finfo(dtype).eps)), name)
 
 
 def reported(model: Model) -> tuple[NDArray, NDArray]:
@@ -185,8 +193,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
             other.feature_names_in_ = self.feature_names_in_.copy()
         return other
 
-    def _settings(self, l1_ratio: float) -> fit.Settings:
-        return fit.Settings(
+    def _settings(self, l1_ratio: float) -> Settings:
+        return Settings(
             l1_ratio=l1_ratio,
             class_weight=self.class_weight,
             fit_intercept=self.fit_intercept,
@@ -270,4 +278,4 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         model = self._model()
         data = read_labelled(X, y, sample_weight, classes=model.classes)
         model._check_columns(data.feature_names, data.samples.shape[1], X)
-        return score(data.samples, model, scoring)
+        return own_score(data.samples, model, scoring)

@@ -1,5 +1,6 @@
 """`SoftmaxRegressionCV`."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,11 +17,12 @@ from .._input.labels import class_weights
 from .._input.read_samples import Labelled
 from .._input.samples import Samples, over_blocks
 from .._linear import sums
-from .._training.cross_validation import Search, read_grid, score
+from .._training.cross_validation import read_grid
 from .._training.folds import Split, from_indices
 from .._training.model import Model
+from .._training.search import Path, Search
 from . import _scorers
-from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier, reported
+from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier, own_score, reported
 from ._estimator import SoftmaxRegression
 
 _DEFAULT = "warn"  # scikit-learn's value for an argument whose default it is about to change
@@ -134,17 +136,20 @@ class SoftmaxRegressionCV(LinearClassifier):
         scores = np.empty((len(folds), len(l1_ratios), len(Cs)))
         models = np.empty(scores.shape, object)
         with Search(data, settings, scores.size + bool(self.refit)) as search:
-            for fold, (train, test) in enumerate(folds):
-                split = from_indices(data.samples, train, test)
-                judge = self._judge(data, split, X, y, np.arange(len(labels))[test], for_scorer)
-                for r, l1_ratio in enumerate(l1_ratios):
-                    for c, model in search.path(fold, split.train, Cs, l1_ratio):
-                        models[fold, r, c], scores[fold, r, c] = model, judge(model)
+            splits = [functools.partial(from_indices, search.data.samples, *each) for each in folds]
+            places = list(np.ndindex(scores.shape[:2]))
+            paths = [Path(fold, splits[fold], l1_ratios[r]) for fold, r in places]
+            later = iter(sorted(Cs)[1:])
+            rounds = search.rounds(paths, min(Cs), lambda _: next(later, None), settings.tol)
+            for c, fits in zip(np.argsort(Cs, kind="stable"), rounds, strict=True):
+                for (fold, r), path, fitted in zip(places, paths, fits, strict=True):
+                    judge = self._judge(data, path.split(), X, y, folds[fold][1], for_scorer)
+                    models[fold, r, c], scores[fold, r, c] = fitted.model, judge(fitted.model)
             if self.refit:
                 model = search.refit(models[-1][_best(scores.sum(axis=0))])
             else:
                 model = _average([m[_best(s)] for m, s in zip(models, scores, strict=True)])
-        for message in search.messages():
+        for message in search.messages(Cs):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._keep(model, y)
         self._keep_search(model, Cs, models, scores)
@@ -212,7 +217,8 @@ class SoftmaxRegressionCV(LinearClassifier):
         scoring = self._scoring()
         if scoring in list(_OWN_SCORES):
             name, sign = _OWN_SCORES[scoring]
-            return lambda model: sign * score(split.test, model, name)
+            return lambda model: sign * own_score(split.test, model, name)
+        test = np.arange(len(y))[test]
         options = _scorers.of_rows(params, len(y), test)
         # A fold may lack some of the classes.
         scorer = _scorers.for_classes(self._scorer(X), data.classes, labels=data.classes)

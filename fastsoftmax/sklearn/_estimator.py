@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from .._input import checks as check
-from .._training.fit import Trainer, check_C
+from .._training.fit import check_C
 from .._training.model import Model
+from .._training.trainer import Trainer
 from ._base import L1_RATIOS, UNSET, ConvergenceWarning, LinearClassifier
 
 
@@ -98,7 +99,7 @@ class SoftmaxRegression(LinearClassifier):
                 )
             start = Model(coef, intercept, data.classes)
         trainer = Trainer(data, settings)
-        model, message = trainer.fit(C, trainer.read_start(start))
+        model, message, *_ = trainer.fit(C, start)
         if message:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._keep(model, y)

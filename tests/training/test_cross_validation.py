@@ -9,14 +9,13 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import accuracy_score, log_loss
-from sklearn.model_selection import StratifiedKFold
+from sklearn.metrics import accuracy_score
 
 import fastsoftmax as fs
 from fastsoftmax._input.read_samples import read_labelled
-from fastsoftmax._training.folds import Stratified
+from fastsoftmax._training.folds import Shuffled, shuffled_folds
 
-from ..helpers import make_problem, peak_bytes
+from ..helpers import floored_log_loss, make_problem, peak_bytes
 
 X, Y, *_ = make_problem(np.random.default_rng(0), 150, 12, 3)
 CS, FOLDS = [100, 0.001, 0.3], np.array(["b", "c", "a"])[np.arange(150) % 3]
@@ -36,7 +35,7 @@ def test_scores_are_those_of_separate_fits(rng, scoring, options):
             model = fs.fit(X[train], Y[train], C=C, **part, **options)
             p = model.predict_proba(X[test], offset=offset[test])
             metric, guess = (
-                (log_loss, p) if scoring == "log_loss" else (accuracy_score, p.argmax(1))
+                (floored_log_loss, p) if scoring == "log_loss" else (accuracy_score, p.argmax(1))
             )
             assert score == pytest.approx(metric(Y[test], guess, sample_weight=weights[test]), 1e-4)
     best = CS[(np.argmin if scoring == "log_loss" else np.argmax)(result.scores.mean(axis=0))]
@@ -46,12 +45,37 @@ def test_scores_are_those_of_separate_fits(rng, scoring, options):
 
 
 @pytest.mark.parametrize("n_folds", [2, 5, 7])
-def test_a_count_of_folds_is_scikit_learns_stratification(rng, n_folds):
-    y = rng.choice(6, 331, p=[0.05, 0.4, 0.1, 0.2, 0.05, 0.2])
-    samples = read_labelled(np.ones((331, 1)), y, None).samples
-    folds = Stratified(samples, n_folds)(samples)
-    for fold, (_, test) in enumerate(StratifiedKFold(n_folds).split(y, y)):
-        assert_array_equal(np.flatnonzero(folds == fold), test)
+def test_each_class_is_dealt_evenly_in_a_shuffled_order_however_it_is_chunked(rng, n_folds):
+    y = np.sort(rng.choice(6, 30_000, p=[0.0002, 0.6, 0.1, 0.2, 0.0498, 0.05]))
+    samples = read_labelled(np.ones((len(y), 1)), y, None).samples
+    folds = Shuffled(samples, n_folds, needs_weight=False)(samples)
+    table = pd.crosstab(y, folds).to_numpy()
+    assert max(np.ptp(table, axis=1).max(), np.ptp(table.sum(axis=0))) <= 1
+    for lag in 1, n_folds:
+        assert (folds[lag:] == folds[:-lag]).mean() == pytest.approx(1 / n_folds, abs=0.02)
+    lazy = read_labelled(da.ones((len(y), 1), chunks=7001), y, None).samples
+    fold_of = Shuffled(lazy, n_folds, needs_weight=False)
+    assert_array_equal(lazy.reduce(fold_of, lambda *parts: np.concatenate(parts)), folds)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: da.from_array(X, (60, -1))])
+def test_every_count_is_held_out_once(rng, form):
+    counts = rng.poisson(3, (150, 3))
+    folds = shuffled_folds(read_labelled(form(X), counts, None), 4)
+    parts = [
+        [part.reduce(lambda block: block.y, lambda *ys: np.concatenate(ys)) for part in split]
+        for split in map(folds.split, range(4))
+    ]
+    assert_array_equal(sum(test for _, test in parts), counts)
+    for train, test in parts:
+        assert_array_equal(train + test, counts)
+        assert test.sum() == pytest.approx(counts.sum() / 4, rel=0.2)
+
+
+def test_few_counts_fill_the_folds_or_are_refused():
+    assert fs.fit_cv([[0.0], [1]], [[6, 2], [2, 6]], [1]).scores.shape == (5, 1)
+    with pytest.raises(ValueError, match="folds=5 is more than the 4 observations"):
+        fs.fit_cv([[0.0], [1]], [[2, 0], [0, 2]], [1])
 
 
 @pytest.mark.parametrize("folds", [3, FOLDS], ids=["count", "labels"])
@@ -71,17 +95,18 @@ def test_fold_labels_stay_with_the_rows_of_a_shuffled_dask_frame():
     assert_allclose(result.scores, fs.fit_cv(X, Y, [1], folds=FOLDS).scores, 1e-5)
 
 
-def test_zero_weights_leave_the_folds_scikit_learns():
-    weights, folds = np.arange(150) % 7 * (np.arange(150) > 9), np.empty(150)
-    for fold, (_, test) in enumerate(StratifiedKFold(5).split(X, Y)):
-        folds[test] = fold
+def test_zero_weights_leave_the_folds_as_they_were():
+    weights, samples = np.arange(150) % 7 * (np.arange(150) > 9), read_labelled(X, Y, None).samples
+    folds = Shuffled(samples, 5, needs_weight=False)(samples)
     results = (fs.fit_cv(X, Y, CS, folds=given, sample_weight=weights) for given in (5, folds))
     assert_allclose(*(result.scores for result in results))
 
 
 def test_if_that_leaves_a_fold_no_weight_the_other_rows_are_split_alone():
-    padded = fs.fit_cv(np.r_[X * 1e9, X], np.r_[Y, Y], CS, sample_weight=np.arange(300) >= 150)
-    assert_allclose(padded.scores, fs.fit_cv(X, Y, CS).scores, 1e-5)
+    samples = read_labelled(X, Y, None).samples
+    used = Shuffled(samples, 5, needs_weight=False)(samples) > 0
+    padded = fs.fit_cv(np.where(used[:, None], X, 1e9), Y, CS, sample_weight=used)
+    assert_allclose(padded.scores, fs.fit_cv(X[used], Y[used], CS).scores, 1e-5)
 
 
 def test_a_tie_goes_to_the_stronger_penalty():

@@ -7,11 +7,10 @@ import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_wine
-from sklearn.metrics import log_loss
 
 import fastsoftmax as fs
 
-from ..helpers import make_problem
+from ..helpers import floored_log_loss, make_problem
 
 X, Y, *_ = make_problem(np.random.default_rng(0), 150, 30, 3)
 OFFSET = np.random.default_rng(1).normal(size=(150, 3))
@@ -63,7 +62,7 @@ def test_the_search_stops_early_and_is_as_good_as_a_fine_grid(load):
     X, y = load(return_X_y=True)
     result, fine = fs.fit_cv(X, y), fs.fit_cv(X, y, np.geomspace(1e-4, 1e5, 46))
     assert result.scores.shape == (5, len(result.Cs))
-    assert len(result.Cs) < 20
+    assert result.Cs[-1] < 1e5
     assert result.scores.mean(axis=0).min() < 1.03 * fine.scores.mean(axis=0).min()
     assert_allclose(result.scores, fs.fit_cv(X, y, result.Cs).scores, 1e-3)
     assert_allclose(
@@ -77,9 +76,16 @@ def test_loud_noise_does_not_stop_the_search_before_a_quiet_signal(rng):
     assert fs.fit_cv(rows, y).model.score(rows, y) > 0.8
 
 
-def test_an_encoders_dead_dimensions_do_not_stretch_the_grid():
-    dead = np.c_[X, np.outer(Y + X[:, 0], [1e-8, 1e-33])]
-    assert_allclose(*([m.C for m in fs.fit_path(rows, Y, 2)] for rows in (dead, X)))
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_path_goes_on_to_a_signal_that_is_far_quieter_than_the_noise(rng, l1_ratio):
+    y = np.arange(200) % 2
+    rows = np.c_[1e17 * rng.random(200), y + rng.normal(size=200) / 2]
+    assert fs.fit_path(rows, y, 3, l1_ratio=l1_ratio)[-1].score(rows, y) > 0.8
+
+
+def test_a_count_sets_the_fineness():
+    for count in 10, 20, 50:
+        assert_allclose(np.diff(np.log10(fs.fit_cv(X, Y, count).Cs)).min(), 10 / count)
 
 
 def test_features_that_say_nothing(rng):
@@ -93,9 +99,8 @@ def test_one_validation_split():
     held_out, Cs = np.arange(150) % 3 == 0, [1e-3, 0.05, 3]
     result = fs.fit_cv(X, Y, Cs, validation=held_out)
     models = [fs.fit(X[~held_out], Y[~held_out], C=C) for C in Cs]
-    assert_allclose(
-        result.scores, [[log_loss(Y[held_out], m.predict_proba(X[held_out])) for m in models]], 1e-5
-    )
+    expected = [floored_log_loss(Y[held_out], m.predict_proba(X[held_out])) for m in models]
+    assert_allclose(result.scores, [expected], 1e-5)
     assert_allclose(result.model.coef, fs.fit(X, Y, C=0.05).coef, atol=1e-6)
     lazy = fs.fit_cv(
         da.from_array(X, (100, -1)), Y, Cs[1:2], validation=da.from_array(held_out, 60)
