@@ -1,6 +1,7 @@
 """Filling the compile cache ahead of time."""
 
 import contextlib
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -19,14 +20,17 @@ from ._functions.softmax import (
     softmax_backward,
     softmax_jacobian,
 )
+from ._input.dense import Dense
 from ._input.read_samples import read_labelled
 from ._kernels import block_sizes
+from ._kernels.linear.call import Operands, Request, Task
+from ._kernels.linear.token_formulas import N_TERMS
 from ._kernels.reductions.merging import merge_parts
+from ._linear.engine import Linear, run
 from ._linear.loss_grad import loss_grad
-from ._linear.program import compile_pytorchs_steps
 from ._linear.scores import linear_scores
 from ._runtime import routes
-from ._runtime.threads import compiling_for_threads
+from ._runtime.threads import WORK_PER_THREAD, compiling_for_threads
 from ._solvers.costs import SMALL_PARAMETERS
 from ._training.model import Model
 from ._training.trainer import Settings, Trainer
@@ -84,15 +88,33 @@ def _losses(dtype: type) -> None:
     X: np.ndarray = np.ones((12, 2), dtype)
     y = np.arange(len(X)) % 2
     cross_entropy_grad(X, y)
-    cross_entropy_grad(X, y, sample_weight=0.0)  # which the plan of a small call hands on
     model = Model(X[:3], X[:3, 0], np.arange(3))
-    for _ in range(2):  # the second time takes the shortcut
+    for _ in range(2):  # The second time finds the plan by its alias.
         loss_grad(X, y, X[:3], X[:3, 0], class_weight=np.ones(3), l2=1.0)
         model.predict(X)
-    with routes.force(nest="classes"):
-        loss_grad(X, y, X[:3], grad_X=X.copy(), skip_below=0.5)
-    linear_scores(X, y, X[:3])
-    compile_pytorchs_steps(np.dtype(dtype))
+    _linear_layer(X, y)
+
+
+def _linear_layer(X: np.ndarray, y: np.ndarray) -> None:
+    """Each formula in each loop, and the steps for several threads."""
+    from scipy.sparse import csr_array
+
+    many, coef = np.ones((WORK_PER_THREAD, 2), X.dtype), X[:3]
+    weights, terms = np.ones(len(X)), np.ones((len(X), N_TERMS))
+    given = Operands(weights=weights, targets=X[:, [0, 0, 0]], terms=terms, results=terms.copy())
+    for loop, task in itertools.product(routes.LOOPS, Task):
+        request = Request(task, squares=task == Task.CURVATURE)
+        with routes.force(loop=loop):
+            run(
+                Dense(X),
+                Linear(coef, None, X.dtype),
+                given._replace(grad_coef=coef.copy()),
+                request,
+            )
+    linear_scores(csr_array(X), y, coef)
+    with routes.force(loop="pieces"):
+        loss_grad(X[:, ::-1], y, coef, l2=1.0, grad_X=X.copy(), skip_below=0.5)
+    loss_grad(many, many[:, 0], coef)
 
 
 def _fits(dtype: type) -> None:

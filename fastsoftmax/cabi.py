@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ._kernels.embedded.cross_entropy import denominator, sum_label_losses
+from ._kernels.embedded.cross_entropy import SCRATCH, denominator, sum_losses
 from ._kernels.embedded.linear_layer import mean_loss_grad
 from ._kernels.embedded.matrices import ONE_BY_ONE, TOGETHER, Operands
 from ._kernels.formulas import passes
@@ -19,7 +19,7 @@ from ._kernels.memory.overlap import may_overlap, overlaps
 from ._kernels.reductions.weights import BAD_LABEL as NO_TOTAL_FOR_A_LABEL
 from ._runtime.jit import c_function, inline, step
 from ._simd.convert import SIZE_BITS, kind_of
-from ._simd.pointer import to_address
+from ._simd.pointer import stack, to_address
 
 __all__ = ["NAMES", "function"]
 
@@ -47,7 +47,7 @@ def _status(start: Any, rows: int, columns: int, stride: int) -> int:
 def _check_outcomes(
     rows: int, classes: int, labels: Any, weights: Any, loss: Any
 ) -> tuple[int, Outcomes, float]:
-    outcomes = Outcomes(_matrix(labels, 0), ABSENT, _matrix(weights, 0), 1.0)
+    outcomes = Outcomes(_matrix(labels, 0), ABSENT, _matrix(weights, 0))
     if classes == 0:
         return BAD_SIZE, outcomes, 0.0
     if to_address(loss) == 0 or _status(labels, rows, 1, 1):
@@ -117,7 +117,7 @@ def _cross_entropy_grad(real: Any) -> tuple[Implementation, str]:
         for by_row in (outcomes.labels, outcomes.weights):
             if may_overlap(by_row, (1, rows), result, shape):
                 return OVERLAP
-        loss[0] = sum_label_losses(shape, source, outcomes, total, result, real(1))
+        loss[0] = sum_losses(shape, source, outcomes, total, result, stack(real(1), SCRATCH))
         return OK
 
     return cross_entropy_grad, "nn rn l r d rn"

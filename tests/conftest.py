@@ -27,10 +27,10 @@ def dtype(request):
     return request.param
 
 
-@pytest.fixture(params=[*routes.NESTS, "as planned"])
-def nest(request):
-    """Send the linear layer through one loop nest, in several pieces, or leave it to the plan."""
-    forced = {} if request.param == "as planned" else {"nest": request.param, "piece_rows": 130}
+@pytest.fixture(params=[*routes.LOOPS, "as planned"])
+def loop(request):
+    """Send the linear layer through one loop, in several pieces, or leave it to the plan."""
+    forced = {} if request.param == "as planned" else {"loop": request.param, "piece_rows": 130}
     with routes.force(**forced):
         yield request.param
 

@@ -22,8 +22,6 @@ from .._input.memory import MOST_CLASSES, check_result
 from .._input.out import deliver, destination
 from .._input.reading import as_numbers
 from .._kernels.formulas.options import Options
-from .._kernels.reductions.loss_panels import small_losses
-from .loops import SMALL_WORK
 from .loss_plan import plan_losses
 
 
@@ -167,12 +165,6 @@ def evaluate(
         check_result(plan.row_shape, plan.dtype.itemsize)
         losses = np.empty(plan.row_shape, plan.dtype)
     dtype = plan.dtype if reduction == "sum" else dtype
-    if 0 < plan.work < SMALL_WORK:
-        arguments = plan.small_arguments(arrays, options, reduction == "mean", losses)
-        is_done, loss = small_losses(*arguments)
-        if is_done:
-            return narrowed(loss if losses is None else losses, dtype)
-
     total, class_total = plan.weigh(arrays, options) if plan.work else (0.0, 0.0)
     if total <= 0:  # the kernel only knows that something is wrong: these say what
         check_outcomes(y, plan.soft, plan.n_classes, options)

@@ -20,8 +20,9 @@ from .._kernels.formulas.softmax import Operation
 from .._kernels.reductions.merging import merge_parts
 from .._runtime.threads import single_threaded
 from .axes import Layout, dense_form, kept_shape
+from .in_memory import PYTHON_NUMBERS, apply, check_offset, read_offset
 from .loops import Stream
-from .plan import PYTHON_NUMBERS, apply, check_offset, joint_dtype, read_offset, weighted_shape
+from .plan import joint_dtype, weighted_shape
 
 WIDE = np.float64(1)  # the statistics' dtype: it suits every temperature, and a tree of any depth
 NO_ENTRIES = -math.inf, 0.0, 0.0  # their statistic
@@ -32,17 +33,18 @@ def lazily(
     x: Any,
     axis: Any,
     temperature: float,
-    where: Any,
-    offset: Any,
-    b: Any,
-    keepdims: bool,
-    return_sign: bool,
+    *,
+    second: Any = None,
+    where: Any = None,
+    offset: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
 ) -> Any:
     """What `apply` does, for softmax, log_softmax and logsumexp."""
-    reduces, is_number = operation is Operation.LOGSUMEXP, type(b) in PYTHON_NUMBERS
+    reduces, is_number = operation is Operation.LOGSUMEXP, type(second) in PYTHON_NUMBERS
     if offset is not None and not check.is_dask(offset):
         offset = read_offset(offset, _lazy_array(x, "x").dtype)
-    given = {"a" if reduces else "x": x, "b": b, "where": where, "offset": offset}
+    given = {"a" if reduces else "x": x, "b": second, "where": where, "offset": offset}
     x, weights, mask, offset = _lazy_arrays(given)
     x = da.atleast_1d(x) if reduces else x
     if mask is not None:
@@ -169,7 +171,9 @@ def _whole_rows(
     operation: Operation, axes: tuple, temperature: float, dtype: Any, x: Any, mask: Any
 ) -> Any:
     with single_threaded():
-        return np.asarray(apply(operation, x, axes, temperature, mask, None), dtype)
+        return np.asarray(
+            apply(operation, check.real_array(x, "x"), axes, temperature, where=mask), dtype
+        )
 
 
 def _stream(

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from .._input.dtypes import FLOAT32, FLOAT64, result_dtype
 from .._input.memory import check_memory
 from .._kernels.reductions.jacobian import jacobians
-from .._runtime.binding import compiled_for
 from .._runtime.threads import count_shares
 from .._simd.convert import KINDS
-from .loops import SMALL_WORK
 from .plan import MOST_PLANS
 
 
@@ -26,25 +24,13 @@ def jacobian_plan(p_dtype: np.dtype, p_shape: tuple[int, ...], safe_in_float32: 
     shape, size, kind = (*p_shape, n_classes), n_rows * n_classes, KINDS[dtype]
     check_memory(size * dtype.itemsize, f"a Jacobian of shape {shape}")
     working = FLOAT32 if dtype.itemsize < 8 and safe_in_float32 else FLOAT64
-    alone = compiled_for(jacobians.serial, 0, 1, 0, 0, 0, kind, 1.0, np.empty((1, 1), working))
 
     def run(p: NDArray, inverse_temperature: float) -> NDArray:
         p, out = np.ascontiguousarray(p, working), np.empty(shape, dtype)
-        if size >= SMALL_WORK:
+        if size:
             n_shares = count_shares(size, n_rows)
             memory = np.empty((n_shares, n_classes), working)
             jacobians(n_shares, n_rows, id(p), id(out), kind, inverse_temperature, memory)
-        elif size:
-            alone(
-                0,
-                1,
-                n_rows,
-                id(p),
-                id(out),
-                kind,
-                inverse_temperature,
-                np.empty((1, n_classes), working),
-            )
         return out
 
     return run

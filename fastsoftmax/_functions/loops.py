@@ -23,11 +23,9 @@ from .._kernels.reductions.streaming import (
     OUT,
     PER_ROW,
     SECOND,
-    STATISTICS,
     STREAMS,
     X,
 )
-from .._runtime.binding import compiled_for
 from .._runtime.lazy import cached_property
 from .._runtime.threads import WORK_PER_THREAD, count_shares
 from .._simd.convert import kind_of
@@ -58,16 +56,7 @@ def alone(
     kernel: Callable, operation: Operation, dtype: np.dtype, *sizes: int
 ) -> Callable[..., None]:
     """The quickest way to run a kernel of `direct` as a single share."""
-    run = functools.partial(_serial(kernel, operation, dtype), 0, 1, np.array(sizes, np.intp))
-    if operation in BACKWARD:
-        return lambda x, out, inverse_temperature, grad, *_: run(x, out, inverse_temperature, grad)
-    return run
-
-
-@functools.cache
-def _serial(kernel: Callable, operation: Operation, dtype: np.dtype) -> Callable[..., None]:
-    example = 0, 1, np.empty(1, np.intp), 0, 0, 1.0, *(0,) * (operation in BACKWARD)
-    return compiled_for(kernel(operation, dtype).serial, *example)
+    return functools.partial(kernel(operation, dtype).serial, 0, 1, np.array(sizes, np.intp))
 
 
 def are_short(n_rows: int, n_entries: int) -> bool:
@@ -78,13 +67,13 @@ def are_short(n_rows: int, n_entries: int) -> bool:
 def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list[int], int] | None:
     """One that works where the operands lie, their strides in it, and its most shares."""
     n_rows, n_entries, size = layout.n_rows, layout.n_entries, layout.like.itemsize
-    is_backward, reduces = operation in BACKWARD, operation is Operation.LOGSUMEXP
-    matrices = [layout.matrix(i) for i in ((X, OUT, SECOND) if is_backward else (X, OUT))]
+    if operation in BACKWARD:
+        return None
+    matrices, reduces = [layout.matrix(X), layout.matrix(OUT)], operation is Operation.LOGSUMEXP
     _, kinds, row_strides, entry_strides = zip(*matrices, strict=True)
     if (
         len(layout.rows) + len(layout.entries) > 2
-        or any(map(layout.has, (MASK, OFFSET, PER_ROW)))
-        or (reduces and layout.has(SECOND))
+        or any(map(layout.has, (SECOND, MASK, OFFSET, PER_ROW)))
         or set(kinds) != {kind_of(layout.like)}
         or math.gcd(size, *row_strides, *entry_strides) != size
     ):
@@ -92,18 +81,16 @@ def _direct_kernel(operation: Operation, layout: Layout) -> tuple[Callable, list
 
     if set(entry_strides[:1] if reduces else entry_strides) == {size}:
         steps = [stride // size for stride in row_strides]
-        if are_short(n_rows, n_entries) and not is_backward and (not reduces or steps[1] == 1):
+        if are_short(n_rows, n_entries) and (not reduces or steps[1] == 1):
             return direct.short_rows, steps, n_rows
         if n_entries * size > block_sizes.CACHED_ROW_BYTES:
             return None
         n_parts = n_rows * (1 + n_entries // block_sizes.PART_ENTRIES)
-        if is_backward:
-            return (direct.backward_rows, steps, n_parts) if layout.along else None
         return direct.long_rows, steps, n_parts
 
     stays_cached = n_entries * VECTOR_BYTES <= block_sizes.CACHED_STRIP_BYTES
     pays = n_entries <= block_sizes.FEW_ENTRIES or (stays_cached and 4 * n_rows >= layout.width)
-    if set(row_strides) == {size} and pays and not is_backward:
+    if set(row_strides) == {size} and pays:
         steps = [stride // size for stride in entry_strides]
         return direct.columns, steps, n_rows // layout.width
     return None
@@ -130,13 +117,13 @@ class Direct:
     def stream(self) -> "Stream":
         return Stream(self.operation, self.layout)
 
-    def run(self, x: int, out: int, inverse_temperature: float, *others: int) -> None:
+    def run(self, x: int, out: int, inverse_temperature: float) -> None:
         n_rows, n_shares = self.layout.n_rows, count_shares(self.work, self.most_shares)
         if self.most_shares > n_rows and pays_to_split(self.work, n_rows, n_shares):
-            self.stream.run(x, out, inverse_temperature, *others)
+            self.stream.run(x, out, inverse_temperature)
         else:
             n_shares = min(n_shares, n_rows)
-            self.kernel(n_shares, self.sizes, x, out, inverse_temperature, *others[:1])
+            self.kernel(n_shares, self.sizes, x, out, inverse_temperature)
 
 
 class Stream:
@@ -164,8 +151,7 @@ class Stream:
     def alone(self) -> Callable[..., None]:
         """The quickest way to run it as a single share."""
         table, cuts, shape, dtype = self.table, self.cuts, (1, self.scratch_size), self.dtype
-        example = table, (0,) * (STATISTICS + 1), cuts, 1, True, True, 1.0, np.empty((1, 1), dtype)
-        kernel = compiled_for(self.kernel.serial, 0, 1, *example)
+        kernel = self.kernel.serial
 
         def run(
             x: int,

@@ -2,22 +2,18 @@
 
 import functools
 import math
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._input import checks as check
-from .._input.dtypes import LEAST_SAFE, MOST_SAFE
 from .._input.loss import are_targets, class_axis, ignored_label, refuse_binary_labels
 from .._kernels.formulas.options import Options, needs_blending
 from .._kernels.reductions import loss_panels as losses
 from .._runtime.threads import count_shares
 from .axes import Form, Layout, dense_form
 from .plan import MOST_PLANS
-
-SAFE_RANGE = LEAST_SAFE, MOST_SAFE
 
 
 class LossPlan:
@@ -72,14 +68,6 @@ class LossPlan:
         needs_buffers = self.soft or options.softcap or needs_blending(options, False, False)
         return self.most_scratch if needs_buffers else self.least_scratch
 
-    def small_arguments(
-        self, arrays: tuple[int, ...], options: Options, is_mean: bool, out: NDArray | None
-    ) -> tuple:
-        """Those of the kernel `small_losses`."""
-        operands = self._operands(arrays, 0 if out is None else id(out))
-        memory = np.empty(self._scratch_size(options), self.dtype)
-        return self.table.copy(), operands, self.cuts, options[:], is_mean, SAFE_RANGE, memory
-
     def weigh(self, arrays: tuple[int, ...], options: Options) -> tuple[float, float]:
         """The total weight, or a negative number for bad input; and the class weights' sum."""
         operands = self._operands(arrays, 0)
@@ -91,13 +79,10 @@ class LossPlan:
         options: Options,
         scale: float,
         out: NDArray | None = None,
-        most_bytes: int = sys.maxsize,
     ) -> float:
         """The sum of the losses. `out`, contiguous and of the plan's dtype, receives each row's."""
         size = self._scratch_size(options)
-        n_shares = count_shares(
-            self.work, min(self.n_panels, most_bytes // (size * self.dtype.itemsize))
-        )
+        n_shares = count_shares(self.work, self.n_panels)
         operands = self._operands(arrays, 0 if out is None else id(out))
         memory, totals = np.empty((n_shares, size), self.dtype), np.empty(n_shares)
         planned = self.table.copy(), operands, self.cuts

@@ -6,21 +6,16 @@ on those is checked on every call.
 """
 
 import functools
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray
-from numpy.dtypes import ObjectDType
 from numpy.typing import NDArray
 
 from .._input import checks as check
 from .._input import dtypes
-from .._input.dtypes import LEAST_SAFE, MOST_SAFE, result_dtype
-from .._input.matching import paired
+from .._input.dtypes import result_dtype
 from .._input.memory import check_result
-from .._input.out import check_out, check_writable, overlaps
-from .._input.reading import as_numbers
+from .._input.out import check_out
 from .._kernels.formulas.softmax import BACKWARD, Operation
 from .axes import Form, Layout, dense_form, kept_shape
 from .loops import Stream, choose_loop
@@ -37,7 +32,6 @@ NAMES = {  # of `x` and `second`
 }
 _LOGSUMEXP = Operation.LOGSUMEXP  # bound once, because an enum's members are slow to look up
 NO_ENTRY = np.array(-np.inf)
-PYTHON_NUMBERS = float, int, bool
 
 
 class Options(NamedTuple):
@@ -51,140 +45,6 @@ class Options(NamedTuple):
     is_number: bool = False  # `second` was given as a Python number
     keepdims: bool = False
     return_sign: bool = False
-
-
-def apply(
-    operation: Operation,
-    x: Any,
-    axis: Any,
-    temperature: Any,
-    where: Any,
-    out: Any,
-    second: Any = None,
-    keepdims: bool = False,
-    return_sign: bool = False,
-    offset: Any = None,
-    logsumexp_out: Any = None,
-) -> Any:
-    """Any function but the Jacobian. `second` is `b`, or a backward function's `grad`."""
-    if type(temperature) in PYTHON_NUMBERS and LEAST_SAFE < temperature < MOST_SAFE:
-        safe_in_float32 = True
-    else:
-        temperature = max(check.check_temperature(temperature), LEAST_TEMPERATURE)
-        safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE
-    if type(x) is not ndarray or type(dtype := x.dtype) is ObjectDType:
-        name, second_name = NAMES[operation]
-        if not second is where is offset is None:
-            second, where, offset = paired(
-                x, name, **{second_name: second}, where=where, offset=offset
-            )
-        if check.is_dask(x) and operation not in BACKWARD:
-            from .dask import lazily
-
-            if out is not None or logsumexp_out is not None:
-                which = "logsumexp_out" if out is None else "out"
-                raise TypeError(f"{which} cannot be used with a Dask array, whose result is lazy")
-            return lazily(
-                operation, x, axis, temperature, where, offset, second, keepdims, return_sign
-            )
-        x = as_numbers(x, 0, name)
-        dtype = x.dtype
-    if type(axis) is not int and axis is not None:
-        axis = _integers(axis, x.ndim)
-
-    if second is where is out is offset is logsumexp_out is None and not (keepdims or return_sign):
-        allocate, run, shape, tidy = plan_for(
-            operation, axis, safe_in_float32, dtype, x.shape, x.strides
-        )
-        result, x = allocate(), tidy(x) if tidy else x
-        run(id(x), id(result), 1.0 / temperature)
-        return result if shape else result[()]
-
-    given, is_number = second, type(second) in PYTHON_NUMBERS and operation not in BACKWARD
-    if second is not None:
-        if is_number:
-            second = np.array(float(second))
-        elif type(second) is not ndarray or type(second.dtype) is ObjectDType:
-            second = check.real_array(second, NAMES[operation][1])
-        if operation not in BACKWARD:  # an array of weights may span all of float32's range
-            safe_in_float32 = is_number and dtypes.safe_in_float32(given)
-    if where is not None and type(where) is not ndarray:
-        where = check.as_array(where, "where")
-    if offset is not None:
-        offset = read_offset(offset, dtype)
-    if out is not None:
-        check_writable(out)
-    if logsumexp_out is not None:
-        check_writable(logsumexp_out, "logsumexp_out")
-    options = (
-        None if second is None else (second.dtype, second.shape, second.strides),
-        None if where is None else (where.dtype, where.shape, where.strides),
-        None if offset is None else (offset.dtype, offset.shape, offset.strides),
-        None if out is None else (out.dtype, out.shape, out.strides),
-        None
-        if logsumexp_out is None
-        else (logsumexp_out.dtype, logsumexp_out.shape, logsumexp_out.strides),
-        is_number,
-        keepdims,
-        return_sign,
-    )
-    allocate, run, shape, _ = plan_for(
-        operation, axis, safe_in_float32, dtype, x.shape, x.strides, options
-    )
-    if logsumexp_out is not None and overlaps(logsumexp_out, (), (x, where, offset, out)):
-        if out is not None and overlaps(logsumexp_out, (), (out,)):
-            raise ValueError("logsumexp_out overlaps out: give each memory of its own")
-        apart = np.empty_like(logsumexp_out, subok=False)
-        found = apply(
-            operation, x, axis, temperature, where, out, offset=offset, logsumexp_out=apart
-        )
-        logsumexp_out[...] = apart
-        return found
-    if out is not None and (
-        overlaps(out, (), (x, second, where, offset))
-        if operation is _LOGSUMEXP
-        else overlaps(out, (x, second, offset), (where,))
-    ):
-        apart, others = (
-            np.empty_like(out, subok=False),
-            (keepdims, return_sign, offset, logsumexp_out),
-        )
-        found = apply(operation, x, axis, temperature, where, apart, given, *others)
-        out[...] = apart
-        return (out, found[1]) if return_sign else out
-
-    result = allocate() if out is None else out
-    per_row = allocate() if return_sign else logsumexp_out
-    if second is where is offset is per_row is None:
-        run(id(x), id(result), 1.0 / temperature)
-    else:
-        run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(offset), id(per_row))
-    if out is None and not shape:
-        result = result[()]
-    return (result, per_row[()]) if return_sign else result
-
-
-def read_offset(offset: Any, of_input: np.dtype) -> NDArray:
-    """A Python number takes the input's precision, as in NumPy's arithmetic."""
-    if type(offset) in (float, int):
-        return np.array(offset, result_dtype(of_input))
-    if type(offset) is not ndarray or type(offset.dtype) is ObjectDType:
-        offset = as_numbers(offset, 0, "offset")
-    check_offset(offset.dtype)
-    return offset
-
-
-def check_offset(dtype: np.dtype) -> None:
-    if dtype.kind == "b":
-        raise TypeError("offset is boolean, but is added to the input: pass a mask as where")
-
-
-def _integers(axis: Any, ndim: int) -> tuple[int, ...]:
-    """For a key, which would not tell 1.0 from 1."""
-    try:
-        return tuple(map(operator.index, axis if isinstance(axis, (tuple, list)) else [axis]))
-    except TypeError:
-        return check.normalise_axes(axis, ndim)  # which names the fault
 
 
 def joint_dtype(x: np.dtype, second: np.dtype | None, is_number: bool) -> np.dtype:

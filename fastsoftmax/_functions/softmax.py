@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from .._input import checks as check
 from .._input.dtypes import safe_in_float32
 from .._kernels.formulas.softmax import Operation
+from .dispatch import read_temperature, with_options, without_options
 from .jacobian import jacobian_plan
-from .plan import LEAST_TEMPERATURE, apply
 
 Axis = int | tuple[int, ...] | None
 
@@ -56,8 +56,17 @@ def softmax(
     array([[0.5  , 0.5  ],
            [0.269, 0.731]])
     """
-    return apply(
-        _SOFTMAX, x, axis, temperature, where, out, None, False, False, offset, logsumexp_out
+    if where is out is offset is logsumexp_out is None:
+        return without_options(_SOFTMAX, x, axis, temperature)
+    return with_options(
+        _SOFTMAX,
+        x,
+        axis,
+        temperature,
+        where=where,
+        out=out,
+        offset=offset,
+        logsumexp_out=logsumexp_out,
     )
 
 
@@ -80,8 +89,17 @@ def log_softmax(
     >>> log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    return apply(
-        _LOG_SOFTMAX, x, axis, temperature, where, out, None, False, False, offset, logsumexp_out
+    if where is out is offset is logsumexp_out is None:
+        return without_options(_LOG_SOFTMAX, x, axis, temperature)
+    return with_options(
+        _LOG_SOFTMAX,
+        x,
+        axis,
+        temperature,
+        where=where,
+        out=out,
+        offset=offset,
+        logsumexp_out=logsumexp_out,
     )
 
 
@@ -126,7 +144,12 @@ def logsumexp(
     >>> float(logsumexp([1000.0, 1000.0], b=0.5))
     1000.0
     """
-    return apply(_LOGSUMEXP, a, axis, 1.0, where, out, b, bool(keepdims), bool(return_sign), offset)
+    if b is where is out is offset is None and not (keepdims or return_sign):
+        return without_options(_LOGSUMEXP, a, axis, 1.0)
+    flags = {"keepdims": bool(keepdims), "return_sign": bool(return_sign)}
+    return with_options(
+        _LOGSUMEXP, a, axis, 1.0, second=b, where=where, out=out, offset=offset, **flags
+    )
 
 
 def softmax_backward(
@@ -161,7 +184,7 @@ def softmax_backward(
     >>> softmax_backward([0.5, 0.5], [1.0, 0.0], axis=0)
     array([ 0.25, -0.25])
     """
-    return apply(_SOFTMAX_BACKWARD, p, axis, temperature, where, out, grad)
+    return with_options(_SOFTMAX_BACKWARD, p, axis, temperature, second=grad, where=where, out=out)
 
 
 def log_softmax_backward(
@@ -182,7 +205,9 @@ def log_softmax_backward(
     >>> log_softmax_backward(log_softmax([0.0, 0.0]), [1.0, 0.0], axis=0)
     array([ 0.5, -0.5])
     """
-    return apply(_LOG_SOFTMAX_BACKWARD, log_p, axis, temperature, where, out, grad)
+    return with_options(
+        _LOG_SOFTMAX_BACKWARD, log_p, axis, temperature, second=grad, where=where, out=out
+    )
 
 
 def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
@@ -206,5 +231,5 @@ def softmax_jacobian(p: ArrayLike, *, temperature: float = 1.0) -> NDArray:
            [-0.25,  0.25]])
     """
     p = check.real_array(p, "p")
-    temperature = max(check.check_temperature(temperature), LEAST_TEMPERATURE)
+    temperature = read_temperature(temperature)
     return jacobian_plan(p.dtype, p.shape, safe_in_float32(temperature))(p, 1 / temperature)

@@ -216,7 +216,7 @@ def check_non_negative(array: NDArray, name: str, first_row: int = 0) -> None:
 
 
 def check_labels(
-    y: NDArray, n_classes: int, ignore_index: int | None = None, first_row: int = 0
+    y: NDArray, n_classes: int, ignore_index: int | None = None, first_row: int = 0, name: str = "y"
 ) -> None:
     if y.size == 0:
         return
@@ -231,7 +231,7 @@ def check_labels(
         return np.asarray(~valid if ignore_index is None else ~valid & (labels != ignore_index))
 
     rule = f"that is out of range: labels must be integers from 0 to {n_classes - 1}"
-    refuse_any(y, is_bad, "y", rule, first_row)
+    refuse_any(y, is_bad, name, rule, first_row)
 
 
 def check_shape(array: Any, shape: tuple[int, ...], name: str, reason: str) -> None:

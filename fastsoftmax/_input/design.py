@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -50,16 +51,21 @@ class Design(ABC):
         part.first_row = self.first_row + rows.start
         return part
 
-    def workspace(self, size: int) -> NDArray:
-        """At least that many bytes. `release` them after use, to keep them for the next pass."""
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Callable[[int], NDArray]]:
+        """Gives what allocates at least so many bytes, which are then kept for the next pass."""
+        held = []
         with contextlib.suppress(IndexError):
-            if len(idle := self._idle.pop()) >= size:
-                return idle
-            del idle  # so that two are never in memory at once
-        return np.empty(size, np.uint8)
+            held.append(self._idle.pop())
 
-    def release(self, workspace: NDArray) -> None:
-        self._idle.append(workspace)
+        def allocate(size: int) -> NDArray:
+            if not held or len(held[0]) < size:
+                held.clear()  # so that two are never in memory at once
+                held.append(np.empty(size, np.uint8))
+            return held[0]
+
+        yield allocate
+        self._idle += held
 
     @abstractmethod
     def slice(self, rows: slice) -> Self:

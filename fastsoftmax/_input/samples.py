@@ -83,9 +83,9 @@ class Samples:
         masses = y.sum(axis=1, dtype=np.float64) if y.ndim == 2 else np.ones(len(y))
         return masses if self.weights is None else masses * self.weights[rows]
 
-    def outcomes(self, scale: float) -> Outcomes:
+    def outcomes(self) -> Outcomes:
         labels, targets = (matrix(self.y), ABSENT) if self.y.ndim == 1 else (ABSENT, matrix(self.y))
-        return Outcomes(labels, targets, matrix(self.weights), scale)
+        return Outcomes(labels, targets, matrix(self.weights))
 
 
 def over_blocks(

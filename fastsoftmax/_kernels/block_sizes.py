@@ -32,11 +32,17 @@ PANEL_LANES = BLOCK_ELEMENTS // PANEL_STRIPS
 
 # --- The linear layer
 SAMPLE_BLOCK, LARGEST_SAMPLE_BLOCK = 32, 192  # rows: the least and the most in a block
+MOST_BLOCK_ROWS = PANEL_LANES  # that a formula takes at a time, from a layer or from logits
+ALIGNED_ROWS = 256  # From here, aligned copies of `coef` and of its gradient pay.
+# A row's prediction has the same bits among any number of rows, so the order of its sums is always
+# chosen as if there were this many.
+PREDICTED_ROWS = 4
 CACHED_COEF_BYTES = 128 << 10
 SAMPLE_BLOCK_BYTES = 160 << 10  # of X and its logits: this block and the next stay in level 2
 PREFETCHED_BYTES = 1 << 20  # at most, of the next block: more would push this one out of cache
 CLASS_TILE = 192  # classes: a tile of `coef` is one packed block wide
 PIECE_ROWS = 512  # more would no longer cheapen a pass over `coef`, and push X out of the cache
+PIECE_BYTES = 2 << 20  # of X and its logits, which narrow rows take more rows to fill
 FLUSH_SAMPLES = 2048  # gradient sums move to float64 this often, so their error is bounded
 SPARSE_PREFETCH = 8  # non-zeros ahead: about one memory latency
 SPARSE_TILE = 8  # a listed entry costs about as much as this many of a dense product

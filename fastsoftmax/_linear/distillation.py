@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from .._input.dense import Dense
 from .._input.design import RowIndex
-from .._kernels.linear.formulas import Task
-from .engine import Linear, Operands, Request, run
+from .._kernels.linear.call import Operands, Request, Task
+from .engine import Linear, run
 from .sums import predict
 
 
@@ -38,9 +38,12 @@ class Distillation(NamedTuple):
     weights: NDArray
     request: Request
     terms: NDArray | None = None  # an earlier pass's results, without which all classes are needed
+    results: NDArray | None = None
 
-    def __call__(self, classes: slice, outputs: Operands) -> float:
+    def run(self, classes: slice, outputs: Operands) -> float:
         """Write the `outputs` of those classes, and return the weighted sum of the divergences."""
         targets = TeacherLogits(self.teacher_X, self.teacher.of_classes(classes))
-        operands = outputs._replace(targets=targets, weights=self.weights, terms=self.terms)
-        return run(Dense(self.X), self.student.of_classes(classes), operands, self.request).loss
+        operands = outputs._replace(
+            targets=targets, weights=self.weights, terms=self.terms, results=self.results
+        )
+        return run(Dense(self.X), self.student.of_classes(classes), operands, self.request)[0]

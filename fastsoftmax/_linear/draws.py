@@ -9,7 +9,7 @@ from .._input.dense import Dense
 from .._input.samples import AnySamples, Samples
 from .._kernels import block_sizes
 from .._kernels.linalg.gram import add_grams
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Task
 from .._kernels.memory.blocks import aligned_zeros, matrix
 from .._runtime.threads import count_shares
 from .engine import Linear

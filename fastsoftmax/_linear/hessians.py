@@ -12,7 +12,7 @@ from .._kernels import block_sizes
 from .._kernels.linalg.gram import (
     assemble_hessian,
 )
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Task
 from .._kernels.linear.scratch import class_step
 from .._kernels.linear.sparse_gram import add_pair_grams
 from .._kernels.memory.blocks import aligned_zeros

@@ -18,13 +18,11 @@ from .._input.out import check_out, check_writable, destination, overlaps
 from .._input.read_samples import read_samples
 from .._input.reading import as_numbers
 from .._input.samples import AnySamples, Samples, add, over_blocks
-from .._kernels.block_sizes import SHORT_ROW
 from .._kernels.formulas.options import Options
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Request, Task
 from .._kernels.memory.blocks import matrix
 from .._kernels.reductions import weights as weight_kernels
-from .engine import Linear, Request
-from .job import Wanted
+from .engine import Linear
 
 
 @over_blocks(add)
@@ -34,7 +32,7 @@ def total_weight(block: Samples, class_weight: NDArray | None, options: Options)
     is_soft = check_loss.are_targets(block.y.shape, shape, 1, ignored)
     if not is_soft and block.weights is class_weight is ignored is None:
         return len(block.y)
-    outcomes, by_class = block.outcomes(1.0), matrix(class_weight)
+    outcomes, by_class = block.outcomes(), matrix(class_weight)
     return weight_kernels.total_weight(*shape, outcomes, by_class, options.ignore_index)
 
 
@@ -50,14 +48,10 @@ class LayerProblem:
         dtype: Any,
         needs_dense: bool,
         temperature: float = 1.0,
-        in_pairs: bool = False,
     ) -> None:
         X, y, coef, intercept, sample_weight, class_weight = inputs
         self.options, self.l2, self.reduction = options, l2, reduction
-        self.temperature, self.in_pairs = (
-            max(check.check_temperature(temperature), check_loss.SMALLEST),
-            in_pairs,
-        )
+        self.temperature = max(check.check_temperature(temperature), check_loss.SMALLEST)
         X, y, class_weight = _paired(X, y, coef, intercept, class_weight, needs_dense)
         coef, intercept = _read_layer(coef, intercept)
         self.samples, self.row_shape = _read_rows(X, y, sample_weight, coef.shape, options)
@@ -76,26 +70,20 @@ class LayerProblem:
             working = FLOAT64
         self.model = Linear(coef, intercept, working)
 
-    def request(self, wanted: Wanted, skip_below: float) -> Request:
+    def request(self, skip_below: float) -> Request:
         scale = check_loss.mean_scale(self.total) if self.reduction == "mean" else 1.0
         is_soft = isinstance(self.samples, Samples) and self.samples.y.ndim == 2
         if self.class_weight is not None and is_soft:  # no row has a class of its own
             skip_below *= float(self.class_weight.min())
-        # The plain gradient of a few classes reads every row, which costs less than to gather some.
-        is_plain = not any(self.options[:3]) and math.isnan(self.options.ignore_index)
-        is_plain &= self.class_weight is None and self.reduction != "none" and wanted.coef
-        may_overflow = self.samples.dtype.itemsize > self.model.dtype.itemsize
-        avoids = not is_plain or may_overflow or self.samples.n_classes > SHORT_ROW
+        screens = not self.options.strict
         return Request(
             Task.LOSS,
             scale,
             self.l2,
-            self.options,
             skip_below,
-            screens=not self.options.strict,
-            avoids_unused_rows=avoids,
-            temperature=self.temperature,
-            in_pairs=self.in_pairs,
+            self.temperature,
+            screens=screens,
+            options=self.options,
         )
 
     def is_as_given(self, inputs: tuple) -> bool:

@@ -7,20 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._input import checks as check
-from .._input.dense import Dense
 from .._input.loss import REDUCTIONS, loss_options, suits_float32
 from .._input.memory import check_result
-from .._input.out import deliver, overlaps
+from .._input.out import deliver
 from .._kernels.formulas.options import Options
-from .._kernels.linear import call as at
-from .._kernels.linear.nest import weigh
-from .engine import Operands
-from .job import Wanted
+from .._kernels.linear.call import Operands, Request, Task, pack
+from .._kernels.linear.values import weigh
+from .engine import Wanted
 from .layer_problem import LayerProblem
-from .shortcuts import Shortcut, recall
+from .plan import Plan, known_plan
 from .sums import accumulate
 
-LOSS_ALONE = Wanted()
+LOSS_ALONE, _LOSS = Wanted(), Task.LOSS
 
 
 class LossGrad(NamedTuple):
@@ -143,7 +141,6 @@ def evaluate(
     grad_coef: Any,
     skip_below: float,
     factors: NDArray | None = None,
-    in_pairs: bool = False,
 ) -> LossGrad:
     """`factors` take the place of the rows' weights, and may be any numbers at all."""
     check.check_choice(reduction, "reduction", REDUCTIONS)
@@ -151,14 +148,15 @@ def evaluate(
         raise ValueError(
             f"l2 is {l2}, but must be 0 with reduction='none': the penalty belongs to no row"
         )
-    inputs, grad_X, key = arrays[:-1], arrays[-1], None
-    is_usual = grad_coef is factors is None and not (skip_below or in_pairs)
-    if is_usual and (forms := _forms(arrays)):
-        key = forms, options, bool(l2), reduction, dtype and np.dtype(dtype), wanted
-        if (known := recall(key)) and (result := _repeat(known, arrays, options, l2, reduction)):
+    inputs, grad_X, alias = arrays[:-1], arrays[-1], None
+    if grad_coef is factors is grad_X is None and not skip_below and (forms := _forms(inputs)):
+        alias = forms, options, reduction, dtype and np.dtype(dtype), wanted
+        if (plan := known_plan(alias)) and (
+            result := _again(plan, inputs, options, l2, reduction, wanted)
+        ):
             return result
 
-    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X, in_pairs=in_pairs)
+    problem = LayerProblem(inputs, options, l2, reduction, dtype, wanted.X)
     if wanted.coef and grad_coef is None:
         check_result(problem.model.coef.shape, problem.dtype.itemsize)
     if factors is not None:
@@ -166,9 +164,9 @@ def evaluate(
     for_X = None if grad_X is None else problem.place_for_grad_X(grad_X)
     for_coef = None if grad_coef is None else problem.place_for_grad_coef(grad_coef, grad_X)
     given = Operands(class_weight=problem.class_weight, grad_coef=for_coef, grad_X=for_X)
-    request, by_row = problem.request(wanted, skip_below), () if reduction == "none" else None
-    key = key if for_X is grad_X and problem.is_as_given(inputs) else None
-    sums = accumulate(problem.samples, problem.model, request, given, wanted, by_row, key)
+    request, n_results = problem.request(skip_below), int(reduction == "none")
+    alias = alias if problem.is_as_given(inputs) else None
+    sums = accumulate(problem.samples, problem.model, request, given, wanted, n_results, alias)
     if for_X is not None:
         deliver(for_X, grad_X)
     return LossGrad(
@@ -188,24 +186,25 @@ def _forms(arrays: tuple) -> tuple | None:
     return tuple(forms)
 
 
-def _repeat(
-    known: Shortcut, arrays: tuple, options: Options, l2: float, reduction: str
+def _again(
+    plan: Plan, inputs: tuple, options: Options, l2: float, reduction: str, wanted: Wanted
 ) -> LossGrad | None:
-    """None if some value is bad or extreme, or `grad_X` is not free: those are for the reader."""
-    X, y, coef, intercept, weights, class_weight, grad_X = arrays
-    job, (labels, targets) = known.job, (y, None) if y.ndim == 1 else (None, y)
-    losses = np.empty(job.n_rows, job.dtype) if reduction == "none" else None
-    grad_coef = np.empty(coef.shape, job.dtype) if job.wanted.coef else None
-    grad_intercept = np.empty(job.n_classes, job.dtype) if job.wanted.intercept else None
-    inputs = X, coef, intercept, losses, labels, targets, weights, class_weight
-    ids = tuple(map(id, Operands(*inputs, grad_coef, grad_intercept, grad_X)))
+    """For arrays of forms that the reader has let through. None hands odd values back to it."""
+    X, y, coef, intercept, weights, class_weight = inputs
+    losses = np.empty((len(X), 1), plan.dtype) if reduction == "none" else None
+    grad_coef = np.empty(coef.shape, plan.dtype) if wanted.coef else None
+    grad_intercept = np.empty(len(coef), plan.dtype) if wanted.intercept else None
+    labels, targets = (y, None) if y.ndim == 1 else (None, y)
+    given = labels, targets, weights, class_weight
+    operands = X, coef, intercept, losses, *given, grad_coef, grad_intercept
+    request = Request(_LOSS, 1.0, l2, screens=not options.strict, options=options)
 
-    total, class_total = weigh(known.call.words, ids, options.ignore_index)
+    total, class_total = weigh(pack(plan.forms, operands, request))
     if not (total > 0 and suits_float32(options, total, class_total, max(l2, 1.0))):
         return None
-    if grad_X is not None and (not grad_X.flags.writeable or overlaps(grad_X, (X,), arrays[1:-1])):
+    if reduction == "mean":
+        request = Request(_LOSS, 1 / total, *request[2:])
+    loss, bad_row, _ = plan.run(operands, request)
+    if bad_row >= 0:
         return None
-    tallies = known.run(ids, (1 / total if reduction == "mean" else 1.0, l2, 0.0, *options))
-    if tallies[at.BAD_ROW]:
-        Dense(X).refuse_row(int(tallies[at.BAD_ROW]) - 1)
-    return LossGrad(tallies[at.LOSS] if losses is None else losses, grad_coef, grad_intercept)
+    return LossGrad(loss if losses is None else losses[:, 0], grad_coef, grad_intercept)

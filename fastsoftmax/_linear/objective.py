@@ -12,9 +12,9 @@ from .._input.loss import mean_scale
 from .._input.memory import check_memory
 from .._input.read_samples import read_samples
 from .._kernels.formulas.options import PLAIN
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Operands, Request, Task
 from .._runtime.sources import source_digest
-from .engine import Linear, Operands, Request
+from .engine import Linear
 from .hessians import hessian
 from .layer_problem import total_weight
 from .sums import Sums, accumulate, check_finite
@@ -100,16 +100,14 @@ class Objective:
 
     def loss_grad(self, theta: ArrayLike) -> tuple[float, NDArray]:
         """The objective and its flat float64 gradient, as `minimize(..., jac=True)` wants them."""
-        request = Request(Task.LOSS, self._scale, self._l2, avoids_unused_rows=self._may_overflow)
+        request = Request(Task.LOSS, self._scale, self._l2)
         sums = accumulate(self._samples, self._linear(theta, "theta"), request)
         return sums.loss if self._total else math.nan, self._flatten(sums)
 
     def hessp(self, theta: ArrayLike, v: ArrayLike) -> NDArray:
         """The Hessian times `v`, in one pass over the data."""
         model, direction = self._linear(theta, "theta"), self._linear(v, "v")
-        request = Request(
-            Task.HESSIAN_PRODUCT, self._scale, self._l2, avoids_unused_rows=self._may_overflow
-        )
+        request = Request(Task.HESSIAN_PRODUCT, self._scale, self._l2)
         second = Operands(second_coef=direction.coef, second_intercept=direction.intercept)
         return self._flatten(accumulate(self._samples, model, request, second))
 
@@ -123,11 +121,6 @@ class Objective:
         penalised = np.flatnonzero(np.arange(self.n_params) % width < self._samples.shape[1])
         result[penalised, penalised] += self._l2
         return result
-
-    @property
-    def _may_overflow(self) -> bool:
-        """Whether converting `X` might, which must not matter in a row of zero weight."""
-        return self._samples.dtype.itemsize > self._dtype.itemsize
 
     def _linear(self, theta: Any, name: str) -> Linear:
         flat = check.real_array(theta, name)

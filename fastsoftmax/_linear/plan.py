@@ -1,141 +1,169 @@
-"""The one plan of the linear layer: which loop nest, on how many threads, in what scratch.
+"""The one plan of the linear layer, which chooses between its two loops, and its one cache.
 
-A block of rows goes through the same steps in every nest: its logits, the formula that turns them
-into residuals, and the gradients' products. The nests differ in what each thread has to itself.
-
-| Threads own | A piece of the rows takes | It suits |
+| Loop | Threads own | It suits |
 |---|---|---|
-| rows | one launch, and each block stays in cache | a `coef` that is small beside `X` |
-| classes | a launch for each change of owner | many classes |
-| features | one launch by rows, and one by features | wide rows, or a gradient too large to copy |
+| Fused | rows | CSR rows, few classes, and a `coef` that stays in cache |
+| By pieces | classes | many classes, and rows that have to be gathered |
+
+A plan depends on the operands' dtypes, shapes and strides, but not on their values or on the
+number of threads. So it serves any arrays of those forms.
 """
 
-import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._input.memory import check_memory
 from .._kernels import block_sizes
-from .._kernels.linear import call as at
-from .._kernels.linear.scratch import choose_blocks, lay_out
+from .._kernels.linear import tables
+from .._kernels.linear.call import Operands, Request, Shape, Task, describe, pack
+from .._kernels.linear.formulas import FORMULAS
+from .._kernels.linear.fused import Tally, fused_kernel
+from .._kernels.linear.scratch import class_step
 from .._runtime import routes
 from .._runtime.threads import count_shares
-from .costs import estimates
-from .job import Job
-from .program import Program, write_program
+from .by_pieces import run_by_pieces
+from .pieces import Pieces, cut_to_fit
 
 MOST_PLANS = 1024
-# A row's prediction has the same bits among any number of rows, so the order of its sums is always
-# chosen as if there were this many.
-PREDICTED_ROWS = 4
-ALIGNED_ROWS = 256  # from here aligned copies of `coef` and of its gradient pay
-FEW_PIECE_ROWS = 64  # threads are left idle rather than have their scratch cut pieces below this
-SPARSE_PIECE_ROWS = 16 * block_sizes.PIECE_ROWS  # which are so much less work
+# In bytes. With the rows that are gathered and the results for each, they stay under 128 and 32 MB.
+GRADIENT_SCRATCH, LOSS_SCRATCH = 92_000_000, 26_000_000
+QUICK_WORK = 4e6  # Beside more, reading the arguments takes no time, and checks labels faster.
+OWN_CACHE, SHARED_CACHE = 512 << 10, 4 << 20  # The bytes that a core can keep in each.
+ROWS_PER_SHARE = 8  # Fewer would not pay for a copy of the gradient.
+
+Allocator = Callable[[int], NDArray]
 
 
-def plan(job: Job) -> "LayerPlan":
-    route = routes.current
-    return _cached(job, count_shares(job.work, 1 << 30), route.nest, route.piece_rows)
+def _new_bytes(size: int) -> NDArray:
+    return np.empty(size, np.uint8)
 
 
-@functools.lru_cache(MOST_PLANS)
-def _cached(job: Job, n_threads: int, nest: str | None, most_rows: int | None) -> "LayerPlan":
-    chosen = _choose(job, n_threads, nest, most_rows)
-    check_memory(chosen.size, f"a pass over {job.n_classes:,} x {job.n_features:,} coefficients")
-    chosen.program = write_program(job, chosen.words, chosen.piece_rows)
-    return chosen
+class Plan:
+    def __init__(self, shape: Shape, dtype: np.dtype, operands: Operands, request: Request) -> None:
+        self.shape, self.dtype, self.like = shape, dtype, dtype.type(0)
+        self.forms = describe(operands, shape, request.task)
+        self.is_sparse = operands.indptr is not None
+        gradients = operands.grad_coef, operands.grad_intercept, operands.grad_X
+        is_loss_alone = all(grad is None for grad in gradients)
+        self.most_bytes = LOSS_SCRATCH if is_loss_alone else GRADIENT_SCRATCH
+        # Work is in exponentials. A product with few rows takes as long as reading `coef` does.
+        products = max(shape.n_rows, 16) * max(shape.n_classes, 5) * (shape.n_features + 1)
+        self.work = shape.n_rows * shape.n_classes + products / block_sizes.MULTIPLY_ADDS_PER_EXP
+        self.pieces: dict[tuple, Pieces] = {}  # by the number of threads
+
+        self.is_fused = self.is_sparse or _suits_fused(shape, dtype.itemsize, operands, request)
+        if not self.is_fused:
+            return
+        self.shared_bytes, self.own_bytes = tables.measure(
+            pack(self.forms, operands, request), self.like
+        )
+        n_fitting = (self.most_bytes - self.shared_bytes) // self.own_bytes
+        if self.is_sparse:  # Its sums have no cap but on their copies.
+            n_fitting = max(self.most_bytes // self.own_bytes, 2)
+        # The loop by pieces would sum a prediction's few exponentials in another order.
+        keeps_bits = request.task >= Task.SCORES and shape.n_classes <= block_sizes.CLASS_TILE
+        self.is_fused = n_fitting > 0 or keeps_bits
+        self.most_shares = max(min(n_fitting, shape.n_rows // ROWS_PER_SHARE), 1)
+        if self.is_fused:
+            what = f"a pass over {shape.n_classes:,} x {shape.n_features:,} coefficients"
+            check_memory(self.shared_bytes + self.own_bytes, what)
+            self.kernel = fused_kernel(FORMULAS[request.task], self.is_sparse)
+
+    def run(self, operands: tuple, request: Request, allocate: Allocator | None = None) -> Tally:
+        """One pass over the rows, which fills the results. `operands` are as `pack` takes them."""
+        if not self.is_fused:
+            return self._run_by_pieces(Operands(*operands), request, allocate or _new_bytes)
+        n_shares = (
+            self._count_shares(operands)
+            if self.is_sparse
+            else count_shares(self.work, self.most_shares)
+        )
+        size, tallies = n_shares * self.own_bytes + self.shared_bytes, np.empty((n_shares, 3))
+        memory = allocate(size) if allocate else np.empty(size, np.uint8)
+        bound = pack(self.forms, operands, request), self.like, memory, self.own_bytes
+        if n_shares == 1:
+            self.kernel.serial(0, 1, *bound, tallies)
+            ((loss, bad_row, is_finite),) = tallies.tolist()
+            return loss, bad_row, bool(is_finite)
+
+        table_shares = count_shares(self.shape.n_classes * self.shape.n_features / 2, n_shares)
+        tables.prepare(table_shares, *bound, n_shares)
+        self.kernel(n_shares, *bound, tallies)
+        if bad_rows := [row for row in tallies[:, 1].tolist() if row >= 0]:
+            return math.nan, bad_rows[0], False
+        tables.finish(table_shares, *bound, tallies)
+        losses, _, are_finite = tallies.T.tolist()
+        return sum(losses), -1, all(are_finite)
+
+    def _run_by_pieces(self, operands: Operands, request: Request, allocate: Allocator) -> Tally:
+        limits = (
+            count_shares(self.work, self.shape.n_classes),
+            self.most_bytes,
+            routes.current.piece_rows,
+        )
+        if limits not in self.pieces:
+            self.pieces[limits] = cut_to_fit(self.shape, self.dtype, operands, request, *limits)
+        return run_by_pieces(
+            self.pieces[limits], self.shape, self.dtype, operands, request, allocate
+        )
+
+    def _count_shares(self, operands: Any) -> int:
+        """For CSR rows, whose number of entries is not among their forms."""
+        n_rows, n_features, n_classes = self.shape
+        n_entries, most = int(operands.indptr[-1] - operands.indptr[0]), self.most_shares
+        if operands.grad_coef is not None:  # A share's entries have to pay for its own sums.
+            most = min(most, n_entries // max(n_features, 1))
+        return count_shares((n_entries + n_rows) * max(class_step(n_classes), 8) / 2, most)
 
 
-def _choose(job: Job, n_threads: int, forced: str | None, most_rows: int | None) -> "LayerPlan":
-    """The quickest whose scratch fits, or else the smallest."""
-    choices = estimates(job, n_threads)
-    if forced is not None and (nest := routes.NESTS.index(forced)) in choices:
-        choices = {nest: choices[nest]}
-    elif job.is_prediction and job.n_classes <= block_sizes.CLASS_TILE:
-        choices.pop(at.OWNS_CLASSES, None)  # it would sum the exponentials in another order
-    plans = []
-    for nest in sorted(choices, key=choices.__getitem__):
-        plans.append(LayerPlan(job, nest, choices[nest].n_shares, most_rows or job.n_rows))
-        # A CSR matrix's sums have no cap but on their copies, which the estimates allow for.
-        if job.is_sparse or plans[-1].size <= job.scratch_bytes:
-            return plans[-1]
-    return min(plans, key=lambda each: each.size)
+def _suits_fused(shape: Shape, itemsize: int, operands: Operands, request: Request) -> bool:
+    """For dense rows. A teacher's logits are made a piece at a time."""
+    if request.task == Task.DIVERGENCE or max(operands.X.ndim, np.ndim(operands.grad_X)) > 2:
+        return False
+    if routes.current.loop:
+        return routes.current.loop == "fused"
+    if shape.n_classes <= block_sizes.CLASS_TILE:
+        return True
+    # Each thread sweeps all of `coef` for each block of its rows.
+    n_bytes = shape.n_classes * (shape.n_features + block_sizes.SAMPLE_BLOCK) * itemsize
+    # Only the loop by pieces saves the work of the rows that are ignored.
+    has_many_rows = shape.n_rows >= block_sizes.SAMPLE_BLOCK and math.isnan(
+        request.options.ignore_index
+    )
+    most = SHARED_CACHE if has_many_rows else OWN_CACHE
+    return n_bytes <= most and not request.skip_below
 
 
-class LayerPlan:
-    """`words` is the start of what `call` describes, and `size` the bytes of scratch."""
+_plans: dict[Hashable, Plan] = {}
 
-    program: Program  # only of the plan that is chosen, since writing it compiles its steps
 
-    def __init__(self, job: Job, nest: int, n_shares: int, most_rows: int) -> None:
-        self.job, self.nest, self.n_shares, self.like = job, nest, n_shares, job.dtype.type(0)
-        is_staged = nest != at.OWNS_ROWS
-        usual = SPARSE_PIECE_ROWS if job.is_sparse else block_sizes.PIECE_ROWS
-        self.piece_rows = max(min(job.n_rows, most_rows, usual if is_staged else job.n_rows), 1)
-        if is_staged and not job.is_sparse:
-            self._shrink_to_fit()
-        self.words, self.size = self._lay_out(self.n_shares, self.piece_rows)
+def known_plan(key: Hashable) -> Plan | None:
+    return _plans.get((key, routes.current.loop))
 
-    def _shrink_to_fit(self) -> None:
-        """Give up threads whose scratch would crowd out the rows, and then rows."""
-        most = self.job.scratch_bytes
 
-        def size(n_shares: int, n_rows: int) -> int:
-            return self._lay_out(n_shares, n_rows)[1] + n_rows * self.job.gathered_bytes
-
-        while self.piece_rows > 1 and size(1, self.piece_rows) > most:
-            self.piece_rows = self.piece_rows * 7 // 8
-        few = min(self.piece_rows, FEW_PIECE_ROWS)
-        while self.n_shares > 1 and size(self.n_shares, few) - size(1, few) > most / 3:
-            self.n_shares = self.n_shares * 3 // 4
-        while self.piece_rows > 1 and size(self.n_shares, self.piece_rows) > most:
-            self.piece_rows = self.piece_rows * 7 // 8
-
-    def _lay_out(self, n_shares: int, piece_rows: int) -> tuple[list[int], int]:
-        job, nest, words = self.job, self.nest, [0] * at.N_WORDS
-        is_dense, wanted, owns_rows = not job.is_sparse, job.wanted, nest == at.OWNS_ROWS
-        # A sample's logits are contiguous if threads own classes, or if that spares a transpose.
-        is_by_sample = job.is_prediction or job.is_sparse
-        along = nest == at.OWNS_CLASSES or (is_by_sample and job.n_classes > block_sizes.CLASS_TILE)
-        settings = {
-            at.N_FEATURES: job.n_features,
-            at.N_CLASSES: job.n_classes,
-            at.IS_SPARSE: job.is_sparse,
-            at.TASK: job.task.value,
-            at.WANTS_RESIDUALS: any(wanted),
-            at.BLANKS_UNUSED_ROWS: job.blanks_unused_rows,
-            at.NEST: nest,
-            at.N_SHARES_PLANNED: n_shares,
-            at.ALONG: along,
-        }
-        for place, value in settings.items():
-            words[place] = int(value)
-        n_rows = PREDICTED_ROWS if job.is_prediction else piece_rows
-        block = choose_blocks(words, n_rows, job.dtype.itemsize)  # type: ignore[arg-type]
-
-        aligns, packs = is_dense and owns_rows and job.n_rows >= ALIGNED_ROWS, job.converts_coef
-        if is_dense:  # `coef` as a right operand is converted a block at a time instead
-            packs = not along and (packs or (aligns and not words[at.PACKS_FORWARD]))
-        skips = job.skips and nest == at.OWNS_CLASSES
-        # A float64 copy of a gradient that has no copies anyway may take an eighth of the scratch.
-        can_flush = owns_rows or 64 * job.n_classes * job.n_features <= job.scratch_bytes
-        can_flush &= not job.in_pairs  # whose residuals are rounded far more than their sums
-        is_long = job.n_rows > block_sizes.FLUSH_SAMPLES * (n_shares if owns_rows else 1)
-        buffers = {
-            at.CLASS_SUMS: wanted.intercept,
-            at.EARLIER_SUMS: wanted.coef and is_dense and is_long and can_flush,
-            at.PARTIAL_GRAD_X: wanted.X,
-            at.SKIPPED: skips,
-            at.SKIPPED_TILES: skips,
-            at.SUMS: wanted.coef and (job.is_sparse or aligns or (owns_rows and n_shares > 1)),
-            at.PACKED_COEF: packs,
-            at.PACKED_SECOND_COEF: packs and job.has_second_layer,
-            at.STAGED_X: job.stages_X,
-            at.LOGITS: True,
-            at.SECOND_LOGITS: job.has_second_layer,
-            at.PANELS: is_dense,
-            at.TRANSPOSED: words[at.PACKS_BACKWARD] and any(wanted) if is_dense else not along,
-            at.STRIPS: job.needs_strips,
-        }
-        for line, is_needed in buffers.items():
-            words[line] = int(is_needed)
-        n_rows = min(block, piece_rows) if owns_rows else piece_rows
-        return words, lay_out(words, n_rows, job.dtype.itemsize)  # type: ignore[arg-type]
+def plan_for(
+    shape: Shape, dtype: np.dtype, operands: Operands, request: Request, alias: Hashable = None
+) -> Plan:
+    """A caller whose own arrays became these operands unchanged may give an `alias` for their
+    forms. With that it finds the plan again, and need not read such arrays twice.
+    """
+    forms = tuple([None if array is None else (array.dtype, array.strides) for array in operands])
+    key = (
+        shape,
+        dtype,
+        forms,
+        request.task,
+        request.squares,
+        bool(request.skip_below),
+        request.options,
+    )
+    plan = known_plan(key) or Plan(shape, dtype, operands, request)
+    if len(_plans) >= MOST_PLANS:
+        _plans.clear()
+    for name in key, alias if alias and plan.work < QUICK_WORK else key:
+        _plans[name, routes.current.loop] = plan
+    return plan

@@ -16,14 +16,16 @@ from .._input.labels import comparable
 from .._input.memory import check_memory
 from .._input.offsets import offset_design
 from .._input.reading import Block
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Request, Task
+from .._kernels.linear.values import largest_intercept
 from .engine import Linear
-from .shortcuts import recall
+from .plan import known_plan
 from .sums import predict
 
 # An intercept this large is cancelling the features' offsets, which float32 would do badly.
 LARGE_INTERCEPT = 100
 _BEST_CLASS = Task.BEST_CLASS  # looking it up takes a twentieth of a small prediction
+_REQUESTS = {task: Request(task) for task in Task}
 _TOP_K_LOGITS = 1 << 17  # held at a time: they are still in the cache when they are searched
 _TOP_K_ROWS = 64  # but no fewer rows than this, to pay for a pass over `coef`
 
@@ -70,12 +72,15 @@ def predict_again(task: Task, X: Any, coef: Any, intercept: Any, classes: Any) -
     """What `Predictor.per_row` gives, if it has seen arrays of these forms and no value is odd."""
     if not type(X) is type(coef) is type(intercept) is type(classes) is np.ndarray:
         return None
-    if (known := recall(_key(task, X, coef, intercept, classes))) is None:
+    if (plan := known_plan(_key(task, X, coef, intercept, classes))) is None:
+        return None
+    largest = largest_intercept(plan.forms, id(intercept), len(coef))
+    if largest >= LARGE_INTERCEPT and (plan.dtype == FLOAT32 or largest == math.inf):
         return None
     is_best = task is _BEST_CLASS
-    out = np.empty((len(X), 1 if is_best else len(coef)), known.dtype)
-    _, _, _, not_finite, largest = known.run((id(X), id(coef), id(intercept), id(out)), (1.0,))
-    if not_finite or (largest >= LARGE_INTERCEPT and (out.itemsize == 4 or largest == math.inf)):
+    out = np.empty((len(X), 1 if is_best else len(coef)), plan.dtype)
+    _, _, is_finite = plan.run((X, coef, intercept, out), _REQUESTS[task])
+    if not is_finite:
         return None
     return classes[out[:, 0].astype(np.intp)] if is_best else out
 

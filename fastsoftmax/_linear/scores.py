@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._input.loss import loss_options
 from .._input.samples import Samples, over_blocks
 from .._kernels.linear import token_formulas as column
-from .._kernels.linear.formulas import Task
-from .engine import Operands, Request
-from .job import Wanted
+from .._kernels.linear.call import Operands, Request, Task
+from .engine import Wanted
 from .layer_problem import LayerProblem
 from .sums import accumulate
 
@@ -72,8 +71,7 @@ def _has_targets(block: Samples) -> bool:
 
 
 def _request(problem: LayerProblem, task: Task, skip_below: float) -> Request:
-    request = problem.request(Wanted(), skip_below)
-    return request._replace(task=task, scale=1.0, avoids_unused_rows=True)
+    return problem.request(skip_below)._replace(task=task, scale=1.0)
 
 
 def score_table(problem: LayerProblem) -> NDArray:
@@ -81,8 +79,10 @@ def score_table(problem: LayerProblem) -> NDArray:
     if _has_targets(problem.samples):
         raise ValueError("y has a target for each class, but scores need one label for each row")
     request = _request(problem, Task.TOKEN_SCORES, 0.0)
-    given, shape = Operands(class_weight=problem.class_weight), (column.N_SCORES,)
-    return accumulate(problem.samples, problem.model, request, given, Wanted(), shape).loss
+    given = Operands(class_weight=problem.class_weight)
+    return accumulate(
+        problem.samples, problem.model, request, given, Wanted(), column.N_SCORES
+    ).loss
 
 
 class ScoreGradients:

@@ -13,10 +13,8 @@ from .._input.design import Design
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, add, over_blocks
 from .._input.sparse import Sparse
-from .._kernels.linear.formulas import Task
-from .engine import Linear, Operands, Request, run
-from .job import Wanted
-from .shortcuts import remember
+from .._kernels.linear.call import Operands, Request, Task
+from .engine import Linear, Wanted, run
 
 NOTHING, GRADIENTS = Operands(), Wanted(coef=True, intercept=True)
 
@@ -87,7 +85,7 @@ def _reweighted(block: Samples, class_weight: NDArray, kept: NDArray) -> Samples
 
 
 class Sums(NamedTuple):
-    loss: Any  # a number, or one for each row
+    loss: Any  # a number, or the results of each row
     by_feature: Any  # `residuals.T @ X`, or None if it is not wanted
     by_class: Any  # `residuals.sum(axis=0)`, likewise
 
@@ -105,14 +103,13 @@ def accumulate(
     request: Request,
     given: Operands = NOTHING,
     wanted: Wanted = GRADIENTS,
-    by_row: tuple[int, ...] | None = None,
-    key: Hashable = None,
+    n_results: int = 0,
+    alias: Hashable = None,
 ) -> Sums:
     """One pass of the engine. The block that holds the first row adds the penalty.
 
     Gradients are written to the `given` operands, which is for samples in memory, or else to new
-    arrays. `by_row` is the shape of each row's results, which then take the loss's place.
-    A `key` has the call remembered in `shortcuts`.
+    arrays. If each row has `n_results`, those take the loss's place. `alias` is `plan_for`'s.
     """
     X, (n_classes, n_features), is_soft = block.X, model.coef.shape, block.y.ndim == 2
     if X.is_sparse:
@@ -122,9 +119,9 @@ def accumulate(
         grad_coef = np.empty((n_classes, n_features), dtype, "F" if X.is_sparse else "C")
     grad_intercept = given.grad_intercept
     if grad_intercept is None and wanted.intercept:
-        grad_intercept = np.empty(n_classes, dtype if key else FLOAT64)
+        grad_intercept = np.empty(n_classes, dtype if alias else FLOAT64)
     operands = given._replace(
-        results=None if by_row is None else np.empty((len(block.y), *by_row), dtype),
+        results=np.empty((len(block.y), n_results), dtype) if n_results else None,
         labels=None if is_soft else block.y,
         targets=block.y if is_soft else None,
         weights=block.weights,
@@ -133,17 +130,15 @@ def accumulate(
     )
     if X.first_row:
         request = request._replace(l2=0.0)
-    loss, bad_row, is_finite, call = run(X, model, operands, request)
-    if key is not None:
-        remember(key, call)
-    if isinstance(X, Dense) and bad_row is not None:
-        X.refuse_row(bad_row)
-    if X.is_sparse and not is_finite:
+    loss, bad_row, is_finite = run(X, model, operands, request, alias)
+    if isinstance(X, Dense) and bad_row >= 0:
+        X.refuse_row(int(bad_row))
+    if X.is_sparse and request.screens and not is_finite:
         X.check_finite()
-    return Sums(loss if by_row is None else operands.results, grad_coef, grad_intercept)
+    return Sums(operands.results if n_results else loss, grad_coef, grad_intercept)
 
 
-def predict(X: Design, task: Task, model: Linear, out: NDArray, key: Hashable = None) -> bool:
+def predict(X: Design, task: Task, model: Linear, out: NDArray, alias: Hashable = None) -> bool:
     """Fill `out` with a result for each row. Returns whether all the logits were finite."""
     if isinstance(X, Sparse):
         model = model._replace(dtype=FLOAT64)
@@ -151,10 +146,8 @@ def predict(X: Design, task: Task, model: Linear, out: NDArray, key: Hashable = 
         if not is_stored and model.centre is None and X.n_entries < X.shape[1]:
             X, columns = X.entry_by_entry()  # which costs less than converting all of `coef`
             model = model._replace(coef=model.coef[:, columns])
-    result = run(X, model, Operands(results=out), Request(task))
-    if key is not None:
-        remember(key, result.call)
-    return result.is_finite
+    _, _, is_finite = run(X, model, Operands(results=out), Request(task), alias)
+    return bool(is_finite)
 
 
 def predicted(

@@ -10,12 +10,7 @@ from numba import types
 from .._functions import cross_entropy as public
 from .._input.dtypes import gradient_dtype
 from .._kernels.embedded import pairs
-from .._kernels.embedded.cross_entropy import (
-    denominator,
-    label_cross_entropy,
-    one_label_loss,
-    soft_cross_entropy,
-)
+from .._kernels.embedded.cross_entropy import cross_entropy, denominator, one_label_loss
 from .._kernels.embedded.linear_layer import mean_loss_grad
 from .._kernels.embedded.one_row import DECLINED, line
 from .._kernels.formulas.outcomes import Outcomes
@@ -67,14 +62,13 @@ def _reader(soft: bool, weighs_each: bool) -> Any:
         if weighs_each and n_weights != shape[0]:
             raise ValueError("sample_weight must have one weight for each sample")
         absent = matrix(None)
-        return Outcomes(absent if soft else y, y if soft else absent, weights, 1.0)
+        return Outcomes(absent if soft else y, y if soft else absent, weights)
 
     return outcomes
 
 
 @cache
 def _loss(dtype: np.dtype, soft: bool, weights_ndim: int, is_one_label: bool, is_mean: Any) -> Any:
-    routine = soft_cross_entropy if soft else label_cross_entropy
     read = _reader(soft, weights_ndim == 1)
 
     @step
@@ -88,12 +82,12 @@ def _loss(dtype: np.dtype, soft: bool, weights_ndim: int, is_one_label: bool, is
             if shape[1] == 2 and 0 <= label < 2:
                 value = pairs.label_loss(row, label, result, with_grad)
             else:
-                value = one_label_loss(shape[1], row, label, 1.0, result, with_grad)
+                value = one_label_loss(shape[1], row, label, result, with_grad)
             if value != DECLINED:
                 return dtype.type(value)
         weights, n_weights = matrix(sample_weight), shape_of(sample_weight)[1]
         outcomes = read(shape, matrix(y), shape_of(y), weights, n_weights)
-        return dtype.type(routine(shape, matrix(logits), outcomes, mean, matrix(grad), like))
+        return dtype.type(cross_entropy(shape, matrix(logits), outcomes, mean, matrix(grad), like))
 
     return loss
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import intrinsic
 
 from . import numba_internals
 from .cache import UNITS, KernelCache
@@ -97,28 +97,6 @@ def _call_at(context: Any, builder: Any, address: Any, kinds: tuple, values: lis
     function_type = convention.get_function_type(types.none, kinds)
     function = builder.inttoptr(address, function_type.as_pointer())
     convention.call_function(builder, function, types.none, kinds, values)
-
-
-def routine_address(function: Callable[..., None], args: tuple) -> Any:
-    """What `run_routine` takes, to call a routine with arguments like these. It is compiled now."""
-    if numba.config.DISABLE_JIT:
-        return function
-    return address_of(UNITS[KernelCache(function).name], args)
-
-
-def run_routine(address: Any, args: tuple) -> None:
-    """Call a routine that returns nothing, and is chosen at run time."""
-    address(*args)
-
-
-type_callable(run_routine)(lambda typing: lambda address, args: types.none)
-
-
-@lower_builtin(run_routine, types.intp, types.BaseTuple)
-def _run_routine(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    arguments = cgutils.unpack_tuple(builder, values[1])
-    _call_at(context, builder, values[0], tuple(signature.args[1]), arguments)
-    return context.get_dummy_value()
 
 
 @intrinsic

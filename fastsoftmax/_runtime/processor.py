@@ -4,9 +4,7 @@ import os
 from typing import NamedTuple
 
 # The extensions that kernels gain from. Those that they imply need no mention.
-X86_FEATURES = (
-    "+sse4.1 +avx +avx2 +fma +f16c +bmi2 +avx512f +avx512bw +avx512dq +avx512vl +avx512bf16"
-)
+X86_FEATURES = "+sse4.1 +avx +avx2 +fma +f16c +bmi2 +avx512f +avx512bw +avx512dq +avx512vl"
 
 
 class Target(NamedTuple):

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-NESTS = "rows", "classes", "features"
+LOOPS = "fused", "pieces"
 METHODS = (
     "dual",
     "cheap newton",
@@ -41,8 +41,8 @@ OPTIONAL = {
 class Route(NamedTuple):
     """None leaves a choice to the package."""
 
-    nest: str | None = None  # what the threads of the linear layer own, where that can serve
-    piece_rows: int | None = None  # at most, that they take in one launch
+    loop: str | None = None  # of the linear layer, where that can serve
+    piece_rows: int | None = None  # at most, in the loop by pieces
     large: bool = False  # fit every problem as if its Hessian were too dear to start with
     start_with: str | None = None  # a method
     without: tuple[str, ...] = ()  # any of `OPTIONAL`
@@ -50,7 +50,7 @@ class Route(NamedTuple):
     taken: list[str] | None = None  # receives each method, preconditioner and optional path
 
 
-_CHOICES = {"nest": NESTS, "start_with": METHODS, "preconditioner": PRECONDITIONERS}
+_CHOICES = {"loop": LOOPS, "start_with": METHODS, "preconditioner": PRECONDITIONERS}
 current = Route()
 
 
@@ -61,7 +61,7 @@ def force(**choices: Any) -> Iterator[list[str]]:
     It is an error if no fit obeyed `start_with` or `preconditioner`.
 
     >>> import fastsoftmax as fs
-    >>> with force(nest="classes", start_with="newton") as taken:
+    >>> with force(loop="pieces", start_with="newton") as taken:
     ...     model = fs.fit([[0.0], [1.0], [2.0]], [0, 1, 0])
     >>> taken
     ['newton']

@@ -6,6 +6,7 @@ in how they load and store. Each holds a loop for several shapes, and runs the s
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -28,11 +29,14 @@ TILE_ROWS = 6
 TILE_COLUMNS = 4 if REGISTERS == 32 else 2
 TILE_BYTES = TILE_COLUMNS * REGISTER_BYTES  # of each row
 HEIGHTS = 2, 4, 5, TILE_ROWS  # any other height repeats its last row
+# So few rows have too few sums for that, and have the registers for a tile that is twice as wide.
+FLAT_HEIGHTS = 2, 3
 DOT_LINES = 2  # that each step of dot products prefetches
 GATHER_COLUMNS = 6  # registers
 
 intp = cgutils.intp_t
-Loads = Callable[[Value], tuple[Iterator[Value], list[Value]]]
+Load = Callable[[], Value]
+Loads = Callable[[Value], tuple[list[Load], list[Load]]]
 
 
 def window(rows: Rows, n_rows: int, n_columns: int, step: int = 1) -> NDArray:
@@ -84,11 +88,11 @@ class Tile:
         tail = [self.build.sub(n_columns, intp(whole * self.lanes))] if is_ragged else []
         return [*[None] * whole, *tail]
 
-    def load_row(self, start: Value, counts: list[Value | None]) -> list[Value]:
-        return [self.load(self.at(start, j * self.lanes), n) for j, n in enumerate(counts)]
+    def load_row(self, start: Value, counts: list[Value | None]) -> list[Load]:
+        return [partial(self.load, self.at(start, j * self.lanes), n) for j, n in enumerate(counts)]
 
-    def splat(self, start: Value) -> Value:
-        return self.code.splat(self.build.load(start, align=1), self.lanes)
+    def splat(self, start: Value) -> Load:
+        return lambda: self.code.splat(self.build.load(start, align=1), self.lanes)
 
     def table_row(self, table: Value, place: Value, ahead: Value, width: int) -> Value:
         """The one that `place` points to. It prefetches the one that is `ahead` of that."""
@@ -97,10 +101,22 @@ class Tile:
             self.code.prefetch(cgutils.pointer_add(self.build, soon, offset), cache_level=1)
         return self.at(table, self.build.load(place))
 
-    def add_products(self, sums: list[Value], left: Iterator[Value], right: list[Value]) -> list:
-        """Each left register is loaded just before it is used, or the sums would spill."""
-        totals = iter(sums)
-        return [self.code.math("fmuladd", a, b, next(totals)) for a in left for b in right]
+    def add_products(self, sums: list[Value], left: list[Load], right: list[Load]) -> list[Value]:
+        """The shorter side stays in registers. Each of the other is loaded just before it is used,
+        or the sums would spill.
+        """
+        table = np.array(sums, object).reshape(len(left), len(right))
+        streamed, held, view = (
+            (left, right, table) if len(left) >= len(right) else (right, left, table.T)
+        )
+        registers = [load() for load in held]
+        for load, line in zip(streamed, view, strict=True):
+            value = load()
+            line[:] = [
+                self.code.math("fmuladd", value, *pair)
+                for pair in zip(registers, line, strict=True)
+            ]
+        return list(table.flat)
 
     def loop(self, sums: list[Value], n_steps: Value, operands: Loads) -> list[Value]:
         build = self.build
@@ -113,8 +129,8 @@ class Tile:
                 build.store(total, slot)
         return [build.load(slot) for slot in slots]
 
-    def stream(self, ahead: Value, step: Value, n_lines: int) -> None:
-        build, (address, pace, gap) = self.build, self.code.unpack(ahead)
+    def stream(self, ahead: list[Value], step: Value, n_lines: int) -> None:
+        build, (address, pace, gap) = self.build, ahead
         address = build.add(address, build.mul(step, pace))
         for _ in range(n_lines):
             self.code.prefetch(self.code.to_pointer(address, cgutils.voidptr_t), cache_level=2)
@@ -124,7 +140,8 @@ class Tile:
 def broadcast_tile(
     out: Rows, adds: bool, a: Rows, a_step: int, b: Rows, shape: tuple, ahead: tuple
 ) -> None:
-    """`out (+)= a @ b`, for a `shape` (rows, columns, length) whose result fits one tile.
+    """`out (+)= a @ b`, for a `shape` (rows, columns, length) whose result fits one tile, or
+    has the columns of exactly two and at most the rows of `FLAT_HEIGHTS`.
 
     The entries of a row of `a` are `a_step` apart. No memory outside the operands is touched.
     `ahead` is an address to prefetch, the bytes by which each step moves it on, and the bytes
@@ -138,21 +155,25 @@ def broadcast_tile(
 
 @lowers(broadcast_tile, BaseTuple, Boolean, BaseTuple, Integer, BaseTuple, BaseTuple, BaseTuple)
 def _broadcast_tile(code: Emitter, *args: Value) -> None:
-    emit_broadcast_tile(Tile(code), args)
-
-
-def emit_broadcast_tile(tile: Tile, args: tuple[Value, ...]) -> None:
-    code, build, adds, a_step, ahead = tile.code, tile.build, args[1], args[3], args[6]
+    tile, build, adds, a_step, ahead = (
+        Tile(code),
+        code.builder,
+        args[1],
+        args[3],
+        code.unpack(args[6]),
+    )
     out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 4, 5))
 
     def emit(height: int, span: int) -> None:
         counts, left = tile.counts(n_columns, span), tile.rows(a, n_rows, height)
 
-        def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
-            tile.stream(ahead, step, -(-TILE_BYTES // (2 * CACHE_LINE)))
+        def operands(step: Value) -> tuple[list[Load], list[Load]]:
+            tile.stream(
+                ahead, step, -(-max(len(counts), TILE_COLUMNS) * REGISTER_BYTES // (2 * CACHE_LINE))
+            )
             offset = build.mul(step, a_step)
             right = tile.load_row(tile.at(b[0], build.mul(step, b[1])), counts)
-            return (tile.splat(tile.at(row, offset)) for row in left), right
+            return [tile.splat(tile.at(row, offset)) for row in left], right
 
         sums = tile.loop([tile.zero] * (height * len(counts)), length, operands)
         with build.if_else(adds) as branches:
@@ -177,15 +198,19 @@ def emit_broadcast_tile(tile: Tile, args: tuple[Value, ...]) -> None:
     # A span short of the whole tile has its last register masked.
     ragged = [width * tile.lanes for width in range(1, TILE_COLUMNS)]
     whole = TILE_COLUMNS * tile.lanes
-    for height in tile.cases(n_rows, HEIGHTS):
-        for span in tile.cases(n_columns, [*ragged, whole - 1, whole]):
-            emit(height, span - (span in ragged))
+    for most in tile.cases(n_columns, [whole, 2 * whole]):
+        for height in tile.cases(n_rows, HEIGHTS if most == whole else FLAT_HEIGHTS):
+            for span in tile.cases(
+                n_columns, [*ragged, whole - 1, whole] if most == whole else [most]
+            ):
+                emit(height, span - (span in ragged))
 
 
 def dot_tile(out: Rows, adds: bool, a: Rows, b: Rows, shape: tuple, ahead: tuple) -> None:
-    """`out (+)= a @ b.T`, for up to `TILE_ROWS` rows of `a` and `TILE_COLUMNS` rows of `b`.
+    """`out (+)= a @ b.T`, for up to `TILE_ROWS` rows of `a`, one tile after another along `b`.
 
-    It needs no packing, but has to add up each sum's lanes. It writes all `TILE_COLUMNS` columns.
+    It needs no packing, but has to add up each sum's lanes. It writes all the columns of its last
+    tile. `ahead` is as above, and ends with the bytes by which each row of `b` moves it on.
     """
     n_rows, n_columns, length = shape
     result = window(out, n_rows, n_columns)
@@ -195,51 +220,54 @@ def dot_tile(out: Rows, adds: bool, a: Rows, b: Rows, shape: tuple, ahead: tuple
 
 @lowers(dot_tile, BaseTuple, Boolean, BaseTuple, BaseTuple, BaseTuple, BaseTuple)
 def _dot_tile(code: Emitter, *args: Value) -> None:
-    tile, build, adds, ahead = Tile(code), code.builder, args[1], args[5]
-    out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 3, 4))
-    right, lanes = tile.rows(b, n_columns, TILE_COLUMNS), intp(tile.lanes)
-    n_steps, tail = build.udiv(length, lanes), build.urem(length, lanes)
+    tile, build, adds = Tile(code), code.builder, args[1]
+    out, a, b, (n_rows, n_columns, length), ahead = (code.unpack(args[i]) for i in (0, 2, 3, 4, 5))
+    n_steps, tail = build.udiv(length, intp(tile.lanes)), build.urem(length, intp(tile.lanes))
     n_masked_steps = build.zext(build.icmp_signed("!=", tail, intp(0)), intp)
 
-    def emit(height: int) -> None:
-        left = tile.rows(a, n_rows, height)
+    def emit(left: list[Value], first: Value, width: int) -> None:
+        start = tile.at(b[0], build.mul(first, b[1]))
+        right = tile.rows([start, b[1]], build.sub(n_columns, first), width)
+        soon = [build.add(ahead[0], build.mul(first, ahead[3])), *ahead[1:3]]
 
-        def operands(step: Value, count: Value | None = None) -> tuple[Iterator[Value], list]:
-            tile.stream(ahead, step, DOT_LINES)
-            offset = build.mul(step, lanes)
-            loads = [(tile.load(tile.at(p, offset), count) for p in ps) for ps in (left, right)]
-            return loads[0], list(loads[1])
+        def operands(step: Value, count: Value | None = None) -> tuple[list[Load], list[Load]]:
+            tile.stream(soon, step, DOT_LINES)
+            offset = build.mul(step, intp(tile.lanes))
+            loads: list[list[Load]] = [
+                [partial(tile.load, tile.at(p, offset), count) for p in ps] for ps in (left, right)
+            ]
+            return loads[0], loads[1]
 
         # The ragged end goes first, while its mask can have a register that a sum will need.
-        sums = [tile.zero] * (height * TILE_COLUMNS)
+        sums = [tile.zero] * (len(left) * width)
         sums = tile.loop(sums, n_masked_steps, lambda _: operands(n_steps, tail))
         sums = tile.loop(sums, n_steps, operands)
-        for i, row in guarded_rows(code, out[0], out[1], n_rows, height):
-            for j, total in enumerate(_lane_sums(code, sums[i * TILE_COLUMNS :][:TILE_COLUMNS])):
-                start = tile.at(row, j * total.type.count)
-                earlier = build.select(adds, code.load(start, total.type), total.type(None))
-                code.store(start, build.fadd(earlier, total))
+        for i, row in guarded_rows(code, tile.at(out[0], first), out[1], n_rows, len(left)):
+            for j, total in enumerate(_lane_sums(code, sums[i * width :][:width])):
+                place = tile.at(row, j * total.type.count)
+                earlier = build.select(adds, code.load(place, total.type), total.type(None))
+                code.store(place, build.fadd(earlier, total))
 
-    for height in tile.cases(n_rows, HEIGHTS):
-        emit(height)
+    for height in tile.cases(n_rows, sorted({*FLAT_HEIGHTS, *HEIGHTS})):
+        left, width = tile.rows(a, n_rows, height), TILE_COLUMNS * (1 + (height in FLAT_HEIGHTS))
+        with cgutils.for_range_slice(build, intp(0), n_columns, intp(width)) as (first, _):
+            emit(left, first, width)
 
 
 def _lane_sums(code: Emitter, sums: list[Value]) -> Iterator[Value]:
-    """The sum of each register's lanes, side by side in as few vectors as will hold them."""
+    """The sum of each register's lanes, side by side in as few vectors as will hold them.
 
-    def add_shuffles(a: Value, b: Value, picks: tuple) -> Value:
-        return code.builder.fadd(code.shuffle(a, b, picks[0]), code.shuffle(a, b, picks[1]))
-
-    # Merge pairs until a register holds partial sum `lane % width` in each lane, then fold it.
-    width, distance = len(sums), 1
-    while len(sums) > 1 and distance < sums[0].type.count:
-        picks = interleavings(sums[0].type.count, distance)
-        sums = [add_shuffles(a, b, picks) for a, b in zip(sums[::2], sums[1::2], strict=True)]
-        distance *= 2
+    Neighbours are added first, so a sum has the same bits among any number of them.
+    """
+    width, count = len(sums), sums[0].type.count
+    for distance in (1 << level for level in range(count.bit_length() - 1)):
+        picks = interleavings(count, distance)
+        pairs = zip(sums[::2], sums[1::2] or sums, strict=True)  # The last one pairs with itself.
+        # The fence keeps LLVM from using x86's horizontal addition, which is slower.
+        halves = [[code.shuffle(*pair, pick) for pick in picks] for pair in pairs]
+        sums = [code.builder.fadd(low, code.math("arithmetic.fence", high)) for low, high in halves]
     for total in sums:
-        while (count := total.type.count) > width:
-            total = add_shuffles(total, total, (range(count // 2), range(count // 2, count)))
-        yield total
+        yield code.shuffle(total, total, range(min(width, count)))
 
 
 def gather_tile(
@@ -263,11 +291,12 @@ def _gather_tile(code: Emitter, *args: Value) -> None:
     def emit(width: int) -> None:
         counts = tile.counts(n_columns, width * tile.lanes - 1)
 
-        def operands(step: Value) -> tuple[Iterator[Value], list[Value]]:
+        def operands(step: Value) -> tuple[list[Load], list[Load]]:
             row = tile.table_row(table, tile.at(places, step), ahead, width)
-            return iter([tile.splat(tile.at(values, step))]), tile.load_row(row, counts)
+            return [tile.splat(tile.at(values, step))], tile.load_row(row, counts)
 
-        for j, total in enumerate(tile.loop(tile.load_row(out, [None] * width), length, operands)):
+        sums = [load() for load in tile.load_row(out, [None] * width)]
+        for j, total in enumerate(tile.loop(sums, length, operands)):
             code.store(tile.at(out, j * tile.lanes), total)
 
     for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
@@ -292,11 +321,12 @@ def _scatter_tile(code: Emitter, *args: Value) -> None:
     n_columns, length = code.unpack(shape)
     for span in tile.cases(n_columns, [tile.lanes * (1 + j) for j in range(GATHER_COLUMNS)]):
         counts = tile.counts(n_columns, span)
-        right = tile.load_row(x, counts)
+        right = [load() for load in tile.load_row(x, counts)]
         with cgutils.for_range(build, length) as step:
             row = tile.table_row(table, tile.at(places, step.index), ahead, len(counts))
-            left = iter([tile.splat(tile.at(values, step.index))])
-            for j, total in enumerate(tile.add_products(tile.load_row(row, counts), left, right)):
+            value, sums = tile.splat(tile.at(values, step.index))(), tile.load_row(row, counts)
+            for j, load in enumerate(sums):
+                total = code.math("fmuladd", value, right[j], load())
                 code.store(tile.at(row, j * tile.lanes), total)
 
 

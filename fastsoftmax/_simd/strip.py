@@ -9,7 +9,6 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
 from numba.extending import make_attribute_wrapper, models, register_model
@@ -18,7 +17,6 @@ from numba.types import Boolean, Integer, Number
 from .._runtime.jit import inline
 from .._runtime.numba_internals import cgutils, llvm_value
 from .lowering import (
-    INT32,
     Emitter,
     PointerType,
     TypeOfFloats,
@@ -42,7 +40,6 @@ class Strip:
     tail: int  # lanes that the others have
     fill: float  # what a missing lane reads as
     along: bool
-    lane_step: int = 1
 
     @property
     def dtype(self) -> Any:
@@ -50,7 +47,7 @@ class Strip:
 
     def _lanes(self, j: int) -> list[Pointer]:
         count = lanes(self) if j < self.whole else self.tail
-        return [self.start + (j * self.step + lane * self.lane_step) for lane in range(count)]
+        return [self.start + (j * self.step + lane) for lane in range(count)]
 
     def __len__(self) -> int:
         return int(self.length)
@@ -69,20 +66,15 @@ class StripType(TypeOfFloats):
     """The lanes of a vector are neighbours in memory."""
 
 
-class ScatteredStripType(StripType):
-    """The lanes are `lane_step` apart: a type of its own, so that others pay nothing for it."""
-
-
 class HeldStripType(StripType):
     """A whole short row in one vector, which stays in registers."""
 
 
 @register_model(StripType)
 @register_model(HeldStripType)
-@register_model(ScatteredStripType)
 class _StripModel(models.StructModel):
     def __init__(self, manager: Any, kind: StripType) -> None:
-        counts = [(name, types.intp) for name in ("step", "length", "whole", "tail", "lane_step")]
+        counts = [(name, types.intp) for name in ("step", "length", "whole", "tail")]
         others = [
             ("start", PointerType(kind.dtype)),
             ("fill", kind.dtype),
@@ -107,18 +99,6 @@ def _strip(code: Emitter, *args: Value) -> Value:
     strip = _fields(code, code.result)
     strip.start, strip.step, strip.length, strip.whole, strip.tail, fill, strip.along = args
     strip.fill = code.context.cast(code.builder, fill, code.types[5], code.result.dtype)
-    return llvm_value(strip)
-
-
-def scattered(strip: Strip, stride: int) -> Strip:
-    """A strip along a row whose entries are `stride` apart."""
-    return replace(strip, step=strip.step * stride, lane_step=stride)
-
-
-@lowers(scattered, StripType, Integer, returns=lambda strip, _: ScatteredStripType(strip.dtype))
-def _scattered(code: Emitter, value: Value, stride: Value) -> Value:
-    strip = _fields(code, code.result, value)
-    strip.step, strip.lane_step = code.builder.mul(strip.step, stride), stride
     return llvm_value(strip)
 
 
@@ -155,25 +135,10 @@ def _assume_whole(code: Emitter, value: Value, j: Value) -> None:
     code.builder.assume(_locate(code, value, j)[2])
 
 
-def _scatter_pattern(code: Emitter, strip: Any, start: Value, whole: Value) -> tuple[Value, Value]:
-    """The address of each lane, and the mask of those that exist."""
-    build, dtype = code.builder, code.types[0].dtype
-    count, intp = lane_count(dtype), cgutils.intp_t
-    offsets = ir.VectorType(intp, count)([lane * dtype.bitwidth // 8 for lane in range(count)])
-    offsets = build.mul(offsets, code.splat(strip.lane_step, count))
-    addresses = build.add(code.splat(build.ptrtoint(start, intp), count), offsets)
-    mask = code.first_lanes(build.select(whole, intp(count), strip.tail), count)
-    return code.to_pointer(addresses, ir.VectorType(start.type, count)), mask
-
-
 @lowers(operator.getitem, StripType, Integer, returns=vector_like)
 def _get(code: Emitter, value: Value, j: Value) -> Value:
     strip, start, whole = _locate(code, value, j)
     fill = code.splat(strip.fill, lane_count(code.result))
-    if isinstance(code.types[0], ScatteredStripType):
-        addresses, mask = _scatter_pattern(code, strip, start, whole)
-        name = f"llvm.masked.gather.{code.mangle(fill.type)}.v{fill.type.count}p0"
-        return code.call(name, fill.type, addresses, INT32(1), mask, fill)
     result = cgutils.alloca_once(code.builder, fill.type)
     with code.builder.if_else(whole, likely=True) as (if_whole, if_partial):
         with if_whole:
@@ -186,11 +151,6 @@ def _get(code: Emitter, value: Value, j: Value) -> Value:
 @lowers(operator.setitem, StripType, Integer, VectorType)
 def _set(code: Emitter, value: Value, j: Value, vector: Value) -> None:
     strip, start, whole = _locate(code, value, j)
-    if isinstance(code.types[0], ScatteredStripType):
-        addresses, mask = _scatter_pattern(code, strip, start, whole)
-        name = f"llvm.masked.scatter.{code.mangle(vector.type)}.v{vector.type.count}p0"
-        code.call(name, ir.VoidType(), vector, addresses, INT32(1), mask)
-        return
     with code.builder.if_else(whole, likely=True) as (if_whole, if_partial):
         with if_whole:
             code.store(start, vector)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._input import checks as check
 from .._input.samples import AnySamples, Samples, add, over_blocks
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Task
 from .._linear.engine import Linear
 from .._linear.sums import predicted, targets_of
 

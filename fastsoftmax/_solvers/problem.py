@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples
 from .._input.sparse import Sparse
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Operands, Request, Task
 from .._linear import draws, hessians
 from .._linear import sums as over
 from .._linear.draws import Draw
-from .._linear.engine import Linear, Operands, Request
-from .._linear.job import Wanted
+from .._linear.engine import Linear, Wanted
 from .._runtime.lazy import cached_property
 from . import outliers
 from .algebra import row_lengths

@@ -18,7 +18,7 @@ from .._input.read_samples import optional_columns
 from .._input.reading import Column
 from .._input.samples import add
 from .._input.tables import Table, open_table
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Task
 from .._linear.prediction import Predictor, check_columns, predict_again
 from . import model_file
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._input.dtypes import FLOAT64
 from .._input.samples import AnySamples, Samples, add, over_blocks
-from .._kernels.linear.formulas import Task
+from .._kernels.linear.call import Task
 from .._linear import sums
 from .._linear.engine import Linear
 from .model import Model

@@ -93,7 +93,7 @@ def linear_cross_entropy(
     flat = _as_rows(input)
     inputs = flat, linear_weight, linear_bias, target.reshape(len(flat), *each_row), weight
     if needs_grad(linear_weight) and not each_row and is_chunked(flat, linear_weight):
-        loss = _scores.loss_operation(*inputs, *settings, skip_below)[0]
+        loss = _scores.loss_operation(*inputs, *settings, skip_below, [False] * 3)[0]
     else:
         # For one loss, the gradients come from the same pass. For each row's, they need its weight.
         wanted = [reduction != "none" and needs_grad(tensor) for tensor in tensors.values()]
@@ -146,7 +146,8 @@ def linear_scores(
         (_as_rows(input), linear_weight, linear_bias),
         working_dtype(input, linear_weight),
     )
-    table = _scores.operation(*layer, target.flatten(), None, temperature, softcap, ignore_index)
+    settings = temperature, softcap, ignore_index, 0.0
+    table = _scores.operation(*layer, target.flatten(), None, *settings, [False] * 3)[0]
     log_p, entropy, logsumexp = (
         table[:, k].to(dtype, copy=True).reshape(target.shape)
         for k in (_column.LOG_P, _column.ENTROPY, _column.LOGSUMEXP)

@@ -1,17 +1,13 @@
-"""What the operators on a linear layer share: how their gradients are made, kept and scaled.
-
-For a mean or a sum, a forward operator also returns the gradients that are wanted, since the pass
-that finds the loss has done most of their work. The first backward pass scales those in place and
-gives them away. Any other calls a backward operator, which starts again from the inputs.
-"""
+"""The gradients of a linear layer's three tensors: how they are made, and scaled."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._linear.engine import Operands
+from .._kernels.linear.call import Operands
 from ._tensors import array
 
 # Of a 16-bit layer's gradient, that are held in float32 at a time. Between these it is a byte for
@@ -33,83 +29,70 @@ def is_chunked(input: Tensor, linear_weight: Tensor) -> bool:
     return linear_weight.itemsize == 2 and _chunk_classes(input, linear_weight) < len(linear_weight)
 
 
-def empty_gradients(
-    input: Tensor, linear_weight: Tensor, dtype: torch.dtype, wanted: Sequence[bool]
-) -> list[Tensor]:
+class Gradients(NamedTuple):
     """Of the input, the weights and the bias. Those that are not wanted have no entries."""
-    shapes = input.shape, linear_weight.shape, linear_weight.shape[:1]
-    return [
-        input.new_empty(s if w else 0, dtype=dtype) for s, w in zip(shapes, wanted, strict=True)
-    ]
 
+    tensors: tuple[Tensor, ...]
+    wanted: Sequence[bool]
 
-def empty_chunked_gradients(
-    input: Tensor, linear_weight: Tensor, dtype: torch.dtype, wanted: Sequence[bool]
-) -> list[Tensor]:
-    """The same, but the weights' gradient has their dtype."""
-    grads = empty_gradients(input, linear_weight, dtype, (wanted[0], False, wanted[2]))
-    return [grads[0], linear_weight.new_empty(linear_weight.shape if wanted[1] else 0), grads[2]]
+    @classmethod
+    def empty(
+        cls,
+        input: Tensor,
+        weight: Tensor,
+        dtype: torch.dtype,
+        wanted: Sequence[bool],
+        in_chunks: bool,
+    ) -> "Gradients":
+        """`in_chunks`, the weights' gradient has their dtype."""
+        shapes = input.shape, weight.shape, weight.shape[:1]
+        dtypes = dtype, weight.dtype if in_chunks else dtype, dtype
+        each = zip(shapes, dtypes, wanted, strict=True)
+        return cls(tuple(input.new_empty(s if w else 0, dtype=d) for s, d, w in each), wanted)
 
+    def operands(self) -> Operands:
+        X, coef, bias = (array(t) if w else None for t, w in zip(*self, strict=True))
+        return Operands(grad_X=X, grad_coef=coef, grad_intercept=bias)
 
-def as_operands(grads: Sequence[Tensor], wanted: Sequence[bool]) -> Operands:
-    arrays = [
-        array(grad) if is_wanted else None for grad, is_wanted in zip(grads, wanted, strict=True)
-    ]
-    return Operands(grad_X=arrays[0], grad_coef=arrays[1], grad_intercept=arrays[2])
+    def zero(self) -> None:
+        for tensor in self.tensors:
+            tensor.zero_()
 
+    def fill(
+        self,
+        one_pass: Callable[[slice, Operands], Any],
+        input: Tensor,
+        n_classes: int,
+        working: np.dtype,
+    ) -> None:
+        """`one_pass(classes, outputs)` writes the gradients that those classes make."""
+        grad_input, grad_weight, grad_bias = self.tensors
+        dtype = torch.float64 if working == np.float64 else torch.float32
+        if not self.wanted[1] or grad_weight.dtype == dtype:
+            one_pass(slice(0, n_classes), self.operands())
+            return
+        step = min(_chunk_classes(input, grad_weight), n_classes)
+        sums, part = (
+            grad_weight.new_empty(step, input.shape[1], dtype=dtype),
+            torch.empty_like(grad_input),
+        )
+        grad_input.zero_()
+        for first in range(0, n_classes, step):
+            classes = slice(first, min(first + step, n_classes))
+            chunk = sums[: classes.stop - first]
+            one_pass(classes, Gradients((part, chunk, grad_bias[classes]), self.wanted).operands())
+            grad_weight[classes] = chunk
+            grad_input += part
 
-def fill_gradients(
-    one_pass: Callable[[slice, Operands], Any],
-    input: Tensor,
-    grads: Sequence[Tensor],
-    wanted: Sequence[bool],
-    n_classes: int,
-    dtype: torch.dtype,
-) -> None:
-    """`one_pass(classes, outputs)` writes the gradients that those classes make, in `dtype`."""
-    grad_input, grad_weight, grad_bias = grads
-    if not wanted[1] or grad_weight.dtype == dtype:
-        one_pass(slice(0, n_classes), as_operands(grads, wanted))
-        return
-    step = min(_chunk_classes(input, grad_weight), n_classes)
-    sums, part = (
-        grad_weight.new_empty(step, input.shape[1], dtype=dtype),
-        torch.empty_like(grad_input),
-    )
-    grad_input.zero_()
-    for first in range(0, n_classes, step):
-        classes = slice(first, min(first + step, n_classes))
-        chunk = sums[: classes.stop - first]
-        one_pass(classes, as_operands((part, chunk, grad_bias[classes]), wanted))
-        grad_weight[classes] = chunk
-        grad_input += part
-
-
-def save(ctx: Any, inputs: tuple, others: tuple[Tensor, ...]) -> None:
-    """The `others` are saved like the inputs, so that `checkpoint` can drop them."""
-    ctx.save_for_backward(*(one if isinstance(one, Tensor) else None for one in inputs), *others)
-    ctx.constants = [None if isinstance(one, Tensor) else one for one in inputs]
-    ctx.is_spent = False
-    ctx.set_materialize_grads(False)  # or autograd would make zeros the size of each gradient
-
-
-def set_up_loss(ctx: Any, inputs: tuple, output: tuple) -> None:
-    """For an operator that returns a loss, and then what its backward pass needs."""
-    ctx.mark_non_differentiable(*output[1:])
-    save(ctx, inputs, output[1:])
-
-
-def saved(ctx: Any) -> tuple[list[Any], list[Tensor]]:
-    tensors = ctx.saved_tensors
-    inputs = [c if t is None else t for t, c in zip(tensors, ctx.constants, strict=False)]
-    return inputs, list(tensors[len(inputs) :])
-
-
-def takes_forward_gradients(ctx: Any, upstream: Tensor, wanted: Sequence[bool]) -> bool:
-    """With `create_graph=True` the result must depend on the inputs, if only to refuse."""
-    is_spent, ctx.is_spent = ctx.is_spent, True
-    suits = list(ctx.needs_input_grad[:3]) == list(wanted) and not upstream.dim()
-    return suits and not is_spent and not torch.is_grad_enabled()
+    def scaled(self, upstream: Tensor, counts: Tensor | None) -> list[Tensor]:
+        """Times a scalar, which never reaches the rows that do not count: it may not be finite."""
+        by_row = of_layer = upstream
+        if counts is not None:
+            by_row, of_layer = (
+                torch.where(c, upstream, 0) for c in (counts[:, None], counts.any())
+            )
+        factors = by_row if self.tensors[0].dim() == 2 else of_layer, of_layer, of_layer
+        return list(map(_times, self.tensors, factors))
 
 
 def _times(grad: Tensor, factor: Tensor) -> Tensor:
@@ -118,19 +101,3 @@ def _times(grad: Tensor, factor: Tensor) -> Tensor:
         return grad.data.mul_(factor) if type(grad) is Tensor else grad * factor
     except RuntimeError:
         return grad * factor
-
-
-def scaled(grads: Sequence[Tensor], upstream: Tensor, counts: Tensor | None) -> list[Tensor]:
-    """Times a scalar, which never reaches the rows that do not count: it may not be finite."""
-    by_row = of_layer = upstream
-    if counts is not None:
-        by_row, of_layer = (torch.where(c, upstream, 0) for c in (counts[:, None], counts.any()))
-    factors = by_row if grads[0].dim() == 2 else of_layer, of_layer, of_layer
-    return [_times(grad, factor) for grad, factor in zip(grads, factors, strict=True)]
-
-
-def for_inputs(ctx: Any, grads: Sequence[Tensor] | None) -> tuple:
-    """What a backward function returns. The layer's three tensors are the first inputs."""
-    needs = ctx.needs_input_grad[:3]
-    given = [grads[i] if grads and need else None for i, need in enumerate(needs)]
-    return *given, *[None] * (len(ctx.constants) - 3)

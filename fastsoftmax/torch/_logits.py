@@ -8,16 +8,20 @@ from torch import Tensor
 
 from .._functions.cross_entropy import evaluate
 from ._tensors import (
-    LOSS,
     array,
     class_axis,
     operator,
+    pytorchs_names,
     read_loss,
     refuse_second_derivative,
     rows_of,
     rows_that_count,
-    with_pytorchs_names,
     working_dtype,
+)
+
+ARGUMENTS = (
+    "Tensor input, Tensor target, Tensor? weight, str reduction, int ignore_index, "
+    "float label_smoothing, float? softcap, float z_loss"
 )
 
 
@@ -29,11 +33,13 @@ def _empty_results(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
 
 
 def _compute(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    loss, grad = _empty_results(input, *args)
-    *operands, options, reduction = read_loss(math.prod(rows_of(input)), *args[:-1])
-    logits, result, out = array(input), array(loss), array(grad) if args[-1] else None
-    dtype = result.dtype if args[-1] else logits.dtype
-    result[...] = evaluate(logits, *operands, out, options, reduction, class_axis(input), dtype)  # type: ignore[call-arg,arg-type]
+    (loss, grad), (*loss_args, wanted) = _empty_results(input, *args), args
+    target, weight, _, ignore_index, *_ = loss_args
+    y, by_row, by_class, options, reduction = read_loss(math.prod(rows_of(input)), *loss_args)
+    logits, result, out = array(input), array(loss), array(grad) if wanted else None
+    axis, dtype = class_axis(input), result.dtype if wanted else logits.dtype
+    with pytorchs_names(target, weight, input.shape[axis], ignore_index):
+        result[...] = evaluate(logits, y, by_row, by_class, out, options, reduction, axis, dtype)
     return loss, grad
 
 
@@ -44,14 +50,13 @@ def _times_upstream(grad: Tensor, upstream: Tensor, target: Tensor, ignore_index
     return grad * (upstream.unsqueeze(class_axis(grad)) if upstream.dim() else upstream)
 
 
-operation = operator("cross_entropy", f"(Tensor input, {LOSS}, bool wanted) -> (Tensor, Tensor)")(
-    _compute
-)
+operation = operator("cross_entropy", f"({ARGUMENTS}, bool wanted) -> (Tensor, Tensor)")(_compute)
 
 
-@operator("cross_entropy_backward", f"(Tensor grad_loss, Tensor input, {LOSS}) -> Tensor")
-def backward_operation(upstream: Tensor, input: Tensor, target: Tensor, *args: Any) -> Tensor:
-    return _times_upstream(_compute(input, target, *args, True)[1], upstream, target, args[2])
+@operator("cross_entropy_backward", f"(Tensor grad_loss, {ARGUMENTS}) -> Tensor")
+def backward_operation(upstream: Tensor, *inputs: Any) -> Tensor:
+    (_, grad), (_, target, _, _, ignore_index, *_) = _compute(*inputs, True), inputs
+    return _times_upstream(grad, upstream, target, ignore_index)
 
 
 def _set_up(ctx: Any, inputs: tuple, output: tuple) -> None:
@@ -85,10 +90,9 @@ class _Direct(torch.autograd.Function):
     """
 
     @staticmethod
-    @with_pytorchs_names
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        results, ctx.ignore_index = _compute(*inputs), inputs[4]
-        ctx.save_for_backward(results[1], inputs[1])
+        results, (_, target, _, _, ctx.ignore_index, *_) = _compute(*inputs), inputs
+        ctx.save_for_backward(results[1], target)
         ctx.set_materialize_grads(False)
         return results
 

@@ -1,11 +1,10 @@
 """Tensors and PyTorch's options, in this package's terms."""
 
+import contextlib
 import functools
-import os
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn
 
 import ml_dtypes
 import numpy as np
@@ -17,35 +16,33 @@ from .._input import checks as check
 from .._input.loss import loss_options
 from .._kernels.formulas.options import Options
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 FLOATS = torch.float64, torch.float32, torch.float16, torch.bfloat16
-LAYER = "Tensor input, Tensor linear_weight, Tensor? linear_bias"
-LOSS = (
-    "Tensor target, Tensor? weight, str reduction, int ignore_index, float label_smoothing, "
-    "float? softcap, float z_loss"
-)
-_NAMES = {"y": "target", "class_weight": "weight", "logits": "input", "X": "input"}
-_NAMED = re.compile(rf"\b({'|'.join(_NAMES)})\b")
 
 
-def with_pytorchs_names(function: Function) -> Function:
-    """Have its errors name the arguments as the caller knows them."""
-
-    @functools.wraps(function)
-    def renaming(*args: Any) -> Any:
+@contextlib.contextmanager
+def pytorchs_names(
+    target: Tensor, weight: Tensor | None, n_classes: int, ignored: int
+) -> Iterator[None]:
+    """If the package refuses `y` or `class_weight`, check them again as the caller knows them."""
+    try:
+        yield
+    except ValueError:
         try:
-            return function(*args)
-        except (TypeError, ValueError) as error:
-            error.args = (_NAMED.sub(lambda name: _NAMES[name[0]], str(error)),)
-            raise
+            if weight is not None:
+                check.check_shape(array(weight), (n_classes,), "weight", "one for each class")
+                check.check_non_negative(array(weight), "weight")
+            if target.is_floating_point():
+                check.check_non_negative(array(target), "target")
+            else:
+                check.check_labels(array(target), n_classes, ignored, name="target")
+        except ValueError as named:
+            raise named from None
+        raise
 
-    return cast(Function, renaming)
 
-
-def operator(name: str, schema: str) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function `torch.ops.fastsoftmax.<name>`."""
-    register = torch.library.custom_op(f"fastsoftmax::{name}", mutates_args=(), schema=schema)
-    return lambda function: register(with_pytorchs_names(function))
+def operator(name: str, schema: str) -> Any:
+    """What makes a function `torch.ops.fastsoftmax.<name>`."""
+    return torch.library.custom_op(f"fastsoftmax::{name}", mutates_args=(), schema=schema)
 
 
 def refuse_second_derivative(*_: Any) -> NoReturn:
@@ -76,12 +73,6 @@ def array(tensor: Tensor | None) -> Any:
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
-
-
-def in_pairs(input: Tensor, linear_weight: Tensor) -> bool:
-    """Whether to multiply in bfloat16."""
-    is_bfloat16 = input.dtype == linear_weight.dtype == torch.bfloat16
-    return is_bfloat16 and os.environ.get("FASTSOFTMAX_BFLOAT16") == "1"
 
 
 def class_axis(logits: Tensor) -> int:

@@ -1,4 +1,4 @@
-"""Every sum that the solvers ask for, in each loop nest and storage, beside NumPy."""
+"""Every sum that the solvers ask for, in each loop and storage, beside NumPy."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,9 @@ from numpy.testing import assert_allclose
 import fastsoftmax as fs
 from fastsoftmax._input.reading import as_design
 from fastsoftmax._input.samples import Samples
-from fastsoftmax._kernels.linear import call
-from fastsoftmax._kernels.linear.formulas import Task
-from fastsoftmax._linear.engine import Linear, Operands, Request, forms_of, job_for
-from fastsoftmax._linear.plan import plan
+from fastsoftmax._kernels.linear.call import Operands, Request, Shape, Task
+from fastsoftmax._linear.engine import Linear
+from fastsoftmax._linear.plan import Plan
 from fastsoftmax._linear.sums import accumulate
 from fastsoftmax._runtime import routes
 
@@ -22,7 +21,7 @@ from ..helpers import fenced, make_problem
 @pytest.mark.parametrize("form", [fenced, scipy.sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("size", [(150, 300, 6), (290, 37, 210), (3, 2100, 5)], ids=str)
 @pytest.mark.parametrize("soft", [False, True])
-def test_every_task_with_a_centre_and_an_offset(rng, nest, dtype, form, size, soft):
+def test_every_task_with_a_centre_and_an_offset(rng, loop, dtype, form, size, soft):
     X, y, coef, intercept = make_problem(rng, *size, dtype)
     (n, d, n_classes), weights = size, np.arange(size[0]) % 3
     targets = rng.random((n, n_classes)) if soft else np.eye(n_classes)[y]
@@ -54,24 +53,20 @@ def test_every_task_with_a_centre_and_an_offset(rng, nest, dtype, form, size, so
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"),
-    [
-        ((60_000, 784, 10), call.OWNS_ROWS),
-        ((1024, 768, 50_000), call.OWNS_CLASSES),
-        ((20, 3_000_000, 10), call.OWNS_FEATURES),
-    ],
+    ("size", "is_fused"),
+    [((60_000, 784, 10), True), ((1024, 768, 50_000), False), ((20, 3_000_000, 10), False)],
 )
-def test_the_plan_follows_the_shape(size, expected):
+def test_the_plan_follows_the_shape(size, is_fused):
     rows = np.empty((2, size[1]), np.float32)
-    forms = forms_of(Operands(rows, rows, grad_coef=rows))
-    assert plan(job_for((*size, None), rows.dtype, Request(Task.LOSS), forms)).nest == expected
+    operands = Operands(rows, rows, grad_coef=rows)
+    assert Plan(Shape(*size), rows.dtype, operands, Request(Task.LOSS)).is_fused == is_fused
 
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 1, "C": 0.3}])
-def test_a_fit_is_the_same_in_every_nest(rng, nest, dtype, options):
+def test_a_fit_is_the_same_in_every_nest(rng, loop, dtype, options):
     X, y, _, _ = make_problem(rng, 900, 70, 25, dtype)
     model = fs.fit(X + dtype(100), y, **options)
-    with routes.force(nest=None, piece_rows=None):
+    with routes.force(loop=None, piece_rows=None):
         expected = fs.fit(X, y, **options)
     assert model.converged
     assert_allclose(model.history[-1], expected.history[-1], rtol=2e-5)

@@ -1,4 +1,4 @@
-"""linear_cross_entropy, and loss_grad's options, in each loop nest."""
+"""linear_cross_entropy, and loss_grad's options, in each loop."""
 
 import ml_dtypes
 import numpy as np
@@ -46,7 +46,7 @@ def assert_layer_is_right(X, y, coef, intercept, working, l2=0.0, dtype=None, **
     assert_close([fs.linear_cross_entropy(*arguments, **options) + penalty], expected[:1], working)
 
 
-def test_every_ragged_size(rng, nest, dtype):
+def test_every_ragged_size(rng, loop, dtype):
     sizes = [(n, 21, 70) for n in (1, 5, 6, 7, 16, 17, 64, 65, 257, 301)]
     sizes += [(n, d, 37) for n in (3, 25) for d in (0, 1, 16, 63, 64, 65, 192, 257, 530)]
     sizes += [(n, 9, k) for n in (3, 25) for k in (1, 2, 16, 49, 65, 256, 257, 513, 1100)]
@@ -64,7 +64,7 @@ def test_every_ragged_size(rng, nest, dtype):
         optional={"label_smoothing": st.just(0.2), "softcap": st.just(2), "z_loss": st.just(0.1)},
     ),
 )
-def test_every_option(nest, dtype, shape, flags, options):
+def test_every_option(loop, dtype, shape, flags, options):
     rng, (soft, by_row, by_class, ignores) = np.random.default_rng(0), flags
     (n, _, n_classes), options = shape, dict(options)
     X, y, coef, intercept = make_problem(rng, *shape, dtype)
@@ -82,7 +82,7 @@ def test_every_option(nest, dtype, shape, flags, options):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_options_on_dask_blocks(rng, nest, reduction):
+def test_options_on_dask_blocks(rng, loop, reduction):
     da = pytest.importorskip("dask.array")
     X, y, coef, intercept = make_problem(rng, 90, 4, 5)
     y[::4], weights = -1, rng.random(90)
@@ -105,7 +105,7 @@ def test_options_on_dask_blocks(rng, nest, reduction):
         (np.float32, np.float64, np.float64),
     ],
 )
-def test_weights_are_read_as_they_are_stored(rng, nest, n, order, stored, requested, working):
+def test_weights_are_read_as_they_are_stored(rng, loop, n, order, stored, requested, working):
     X, y, coef, intercept = make_problem(rng, n, 300, 70)
     X, coef, intercept = (fenced(np.array(a, stored, order=order)) for a in (X, coef, intercept))
     assert_layer_is_right(X, y, coef, intercept, working, l2=0.1, dtype=requested)
@@ -113,7 +113,7 @@ def test_weights_are_read_as_they_are_stored(rng, nest, n, order, stored, reques
 
 @pytest.mark.parametrize("view", [np.s_[:], np.s_[:, :-1], np.s_[1, 2], np.s_[::-1, None]], ids=str)
 @pytest.mark.parametrize("soft", [False, True])
-def test_leading_dimensions(rng, nest, view, soft):
+def test_leading_dimensions(rng, loop, view, soft):
     X, y, coef, intercept = make_problem(rng, 120, 6, 5)
     y = rng.random((3, 40, 5)) if soft else y.reshape(3, 40)
     X, y, weights = X.reshape(3, 40, 6)[view], y[view], rng.random((3, 40))[view]
@@ -126,7 +126,7 @@ def test_leading_dimensions(rng, nest, view, soft):
     assert_close([X], [expected], float)
 
 
-def test_ignored_rows_are_not_read_and_others_are_named(rng, nest):
+def test_ignored_rows_are_not_read_and_others_are_named(rng, loop):
     X, y, coef, _ = make_problem(rng, 12, 3, 4)
     X, y, grad_X = X.reshape(2, 6, 3), y.reshape(2, 6), np.ones((2, 6, 3))
     y[:, 1] = -100
@@ -149,23 +149,25 @@ def test_ignored_rows_are_not_read_and_others_are_named(rng, nest):
 @pytest.mark.parametrize("stored", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
 @pytest.mark.parametrize("options", [{}, {"softcap": 3, "z_loss": 0.1}])
-def test_a_row_of_zero_weight_has_no_effect(rng, nest, stored, form, options):
+def test_a_row_of_zero_weight_has_no_effect(rng, loop, stored, form, options):
     X, y, coef, intercept = make_problem(rng, 40, 9, 4, np.float32)
     expected = expected_layer(X[1:], y[1:], coef, intercept, **options)[:3]
     X = X.astype(stored)
     X[0] = np.finfo(stored).max
     options = options | {"sample_weight": np.arange(40) > 0, "dtype": np.float32}
     assert_close(fs.loss_grad(form(X), y, coef, intercept, **options), expected, np.float32)
+    X[0] = np.nan
+    assert_close(fs.loss_grad(X, y, coef, intercept, **options), expected, np.float32)
 
 
 @pytest.mark.parametrize("size", [1e-50, 1e-40, 1e38, 1e50])
 @pytest.mark.parametrize("name", ["sample_weight", "class_weight"])
-def test_weights_beyond_float32_give_what_float64_does(rng, nest, size, name):
+def test_weights_beyond_float32_give_what_float64_does(rng, loop, size, name):
     problem = make_problem(rng, 5, 3, 5, np.float32)
     assert_layer_is_right(*problem, np.float32, **{name: size * rng.random(5)})
 
 
-def test_grad_coef_may_be_left_out_or_have_any_layout(rng, nest):
+def test_grad_coef_may_be_left_out_or_have_any_layout(rng, loop):
     X, y, coef, intercept = problem = make_problem(rng, 30, 7, 9)
     loss, grad_coef, grad_intercept, expected_X = expected_layer(*problem, l2=0.3)
     grad_X = np.empty_like(X)
@@ -201,7 +203,7 @@ def trained_layer(rng, n, d, n_classes):
 def test_skip_below_keeps_the_loss_and_nearly_the_gradients(rng, options):
     problem = trained_layer(rng, 600, 300, 3000)
     exact_X, grad_X = np.empty((2, 600, 300), np.float32)
-    with routes.force(nest="classes"):  # the one that can skip, so that the sums' order is the same
+    with routes.force(loop="pieces"):  # the one that can skip, so that the sums' order is the same
         exact = fs.loss_grad(*problem, grad_X=exact_X, **options)
     errors = []
     for skip_below in 2**-10, 2**-14, 2**-100:
@@ -216,7 +218,7 @@ def test_skip_below_keeps_the_loss_and_nearly_the_gradients(rng, options):
     assert min(errors[0]) > 1e-5
 
 
-def test_float32_sums_do_not_drift(rng, nest):
+def test_float32_sums_do_not_drift(rng, loop):
     X, y, coef, intercept = make_problem(rng, 20, 3, 3, np.float32)
     with routes.force(piece_rows=20):
         result = fs.loss_grad(np.tile(X, (1000, 1)), np.tile(y, 1000), coef, intercept, softcap=9)
@@ -266,7 +268,7 @@ def test_grad_coef_must_not_overlap(name):
     assert_array_equal(arrays[name], np.eye(3))
 
 
-def test_skip_below_with_an_ignored_label_and_class_weights(nest):
+def test_skip_below_with_an_ignored_label_and_class_weights(loop):
     options = {"ignore_index": -100, "class_weight": np.array([1, 2])}
     X, y, coef = np.eye(3), np.array([0, 1, -100]), np.zeros((2, 3))
     expected = expected_layer(X, y, coef, 0, **options)[:2]
@@ -276,7 +278,7 @@ def test_skip_below_with_an_ignored_label_and_class_weights(nest):
         )
 
 
-def test_a_call_of_familiar_forms_still_checks_its_values(rng, nest):
+def test_a_call_of_familiar_forms_still_checks_its_values(rng, loop):
     X, y, coef, intercept = make_problem(rng, 9, 4, 3, np.float32)
     arrays = {"X": X, "y": y, "coef": coef, "intercept": intercept, "grad_X": np.empty_like(X)}
     arrays |= {"sample_weight": np.ones(9), "class_weight": np.ones(3)}
@@ -294,7 +296,7 @@ def test_a_call_of_familiar_forms_still_checks_its_values(rng, nest):
         fs.loss_grad(**arrays)
 
 
-def test_a_bad_row_is_named_and_kept_when_grad_X_is_X(rng, nest):
+def test_a_bad_row_is_named_and_kept_when_grad_X_is_X(rng, loop):
     X, y, coef, _ = make_problem(rng, 3000, 50, 20)
     X[[700, 2900], 3] = np.inf
     with pytest.raises(ValueError, match=r"X\[700, 3\] is inf"):

@@ -81,7 +81,7 @@ def test_every_ragged_size(rng, dtype, form):
 @pytest.mark.parametrize(
     "layout", [np.array, np.asfortranarray, lambda X: np.repeat(X, 2, axis=1)[::-1, ::2]]
 )
-def test_every_dtype_and_layout(rng, nest, dtype, stored, layout):
+def test_every_dtype_and_layout(rng, loop, dtype, stored, layout):
     X, y, coef, intercept = make_problem(rng, 70, 37, 3, dtype)
     X = layout(np.abs(X * 2).astype(stored))
     X.flags.writeable = False
@@ -101,7 +101,7 @@ def test_lists_frames_and_memory_maps(rng, tmp_path):
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
-def test_weights_and_soft_targets(rng, nest, dtype, reduction, form):
+def test_weights_and_soft_targets(rng, loop, dtype, reduction, form):
     X, y, coef, intercept = make_problem(rng, 3000, 40, 6, dtype)
     options = {"sample_weight": rng.integers(3, size=3000), "reduction": reduction}
     for targets in y, rng.random((3000, 6)), np.asfortranarray(rng.integers(3, size=(3000, 6))):
@@ -191,7 +191,7 @@ def test_a_malformed_csr_matrix_is_refused(field, values):
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("soft", [True, False])
-def test_objective_derivatives_agree(rng, nest, form, fit_intercept, soft):
+def test_objective_derivatives_agree(rng, loop, form, fit_intercept, soft):
     X, y, _, _ = make_problem(rng, 130, 5, 4)
     y, options = rng.random((130, 4)) if soft else y, {"sample_weight": rng.random(130), "l2": 0.2}
     objective = fs.Objective(form(X), y, fit_intercept=fit_intercept, **options)
@@ -249,7 +249,7 @@ def test_no_weight_gives_a_nan_loss_and_no_gradient():
         ({"y": [0]}, "X has 2 rows, but y has 1"),
         ({"y": np.ones((2, 4))}, r"y has shape \(2, 4\)"),
         ({"X": [[1, 2], [3, np.nan]]}, r"X\[1, 1\] is nan"),
-        ({"X": [[1, 2], [np.inf, 4]], "sample_weight": [1, 0]}, r"X\[1, 0\] is inf"),
+        ({"X": [[1, 2], [np.inf, 4]], "sample_weight": [0, 1]}, r"X\[1, 0\] is inf"),
         ({"X": scipy.sparse.csr_array([[0, 0], [0, np.nan]])}, r"X\[1, 1\] is nan"),
         ({"X": [1, 2]}, "X must be 2-D"),
         ({"X": np.ones((0, 2)), "y": []}, "no rows"),

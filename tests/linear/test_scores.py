@@ -1,4 +1,4 @@
-"""`linear_scores`, against SciPy, in each loop nest."""
+"""`linear_scores`, against SciPy, in each loop."""
 
 import dask.array as da
 import mpmath
@@ -26,7 +26,7 @@ def assert_scores_are_right(scores, X, y, coef, intercept, temperature=1.0, soft
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.6, "softcap": 3.0}], ids=str)
-def test_every_ragged_size(rng, nest, dtype, options):
+def test_every_ragged_size(rng, loop, dtype, options):
     sizes = [(n, 21, 70) for n in (1, 7, 17, 301)] + [(25, 9, k) for k in (1, 2, 16, 49, 257, 1100)]
     for size in sizes:
         X, y, *layer = map(fenced, make_problem(rng, *size, dtype))
@@ -46,7 +46,7 @@ def test_any_container_and_leading_dimensions(rng):
     assert_scores_are_right(fs.linear_scores(X[0], y[0], *layer), X[0], y[0], *layer)
 
 
-def test_ties_go_to_the_lower_index(nest, dtype):
+def test_ties_go_to_the_lower_index(loop, dtype):
     for first in 0, 5, 16, 299:
         intercept = np.where(np.arange(700) < first, 0, np.arange(700) % 3 == first % 3)
         scores = fs.linear_scores(

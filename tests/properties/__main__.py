@@ -25,7 +25,7 @@ def run(cases, seed):
     numba.set_num_threads(draw.one_of("threads", 1, 2, 3, 7))
     threads.WORK_PER_THREAD = draw.one_of("work_per_thread", WORK_PER_THREAD, 100)
     route = {
-        "nest": draw.one_of("nest", None, *routes.NESTS),
+        "loop": draw.one_of("loop", None, *routes.LOOPS),
         "piece_rows": draw.one_of("piece_rows", None, None, 50),
     }
     with routes.force(**route), guard_pages(draw.flag("guard_at_end", 0.7)):

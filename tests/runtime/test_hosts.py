@@ -160,7 +160,7 @@ def test_numpys_default_integer_may_be_32_bits_as_on_windows():
         """
         import sys, types, numpy as np, fastsoftmax as fs
         from fastsoftmax import _precompile
-        from fastsoftmax._linear import engine, plan
+        from fastsoftmax._linear import plan
         from fastsoftmax._runtime.cache import UNITS
 
         def narrowing(function):
@@ -186,7 +186,7 @@ def test_numpys_default_integer_may_be_32_bits_as_on_windows():
         for name, module in list(sys.modules.items()):
             if name.startswith("fastsoftmax.") and vars(module).get("np") is np:
                 module.np = windows
-        plan._cached.cache_clear()
+        plan._plans.clear()
         assert signatures() == before
         """
     )

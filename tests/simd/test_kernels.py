@@ -86,7 +86,7 @@ class TestTiles:
     """These depend on the number of registers too."""
 
     @pytest.mark.parametrize("form", [fenced, scipy.sparse.csr_array], ids=["dense", "sparse"])
-    def test_loss_grad(self, rng, nest, dtype, form):
+    def test_loss_grad(self, rng, loop, dtype, form):
         for n_features in SIZES:
             for n_classes in 2, 3, 5, 7, 10, 17, 33, 53:
                 X, y, *model = make_problem(rng, rng.integers(1, 300), n_features, n_classes, dtype)
@@ -114,7 +114,7 @@ class TestTiles:
             for skip_below in 0, 1e-7:
                 grad_X = fenced(X)
                 options = {"reduction": "sum", "grad_X": grad_X, "skip_below": skip_below}
-                with routes.force(nest="classes"):
+                with routes.force(loop="pieces"):
                     results = *fs.loss_grad(fenced(X), y, *map(fenced, model), **options), grad_X
                 for result, exact in zip(results, layer_gradients(X, y, *model), strict=True):
                     error = np.linalg.norm(result - exact) / np.linalg.norm(exact)

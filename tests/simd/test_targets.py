@@ -59,8 +59,8 @@ def test_answers_are_right_without_the_jit():
             X, y, coef, intercept = make_problem(rng, 40, 70, 3, dtype)
             exact = fs.reference.loss_grad(X, y, coef, intercept, l2=0.1)
             forms = X, np.asfortranarray(X), scipy.sparse.csr_array(X)
-            for form, nest in zip(forms, routes.NESTS):
-                with routes.force(nest=nest):
+            for form, loop in zip(forms, ["fused", "pieces", None]):
+                with routes.force(loop=loop):
                     results = fs.loss_grad(form, y, coef, intercept, l2=0.1)
                 for a, b in zip(results, exact):
                     assert_allclose(a, b, atol=1e-5)

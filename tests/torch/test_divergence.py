@@ -41,7 +41,7 @@ def assert_divergence_is_right(rows, d, k, dtype, **options):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
-def test_the_divergence_and_its_gradients(nest, dtype):
+def test_the_divergence_and_its_gradients(loop, dtype):
     shapes = [((1,), 3, 1), ((3, 7), 5, 2), ((70,), 9, 37), ((2, 150), 6, 300), ((5,), 20, 1100)]
     for (rows, d, k), beta, reduction in itertools.product(shapes, BETAS, REDUCTIONS):
         where = None if reduction == "sum" else torch.arange(math.prod(rows)).reshape(rows) % 3 < 2
@@ -50,7 +50,7 @@ def test_the_divergence_and_its_gradients(nest, dtype):
 
 
 @pytest.mark.parametrize("temperature", [1.0, 1e35])
-def test_a_chunked_gradient(nest, temperature, small_chunks):
+def test_a_chunked_gradient(loop, temperature, small_chunks):
     for beta, reduction in itertools.product(BETAS, REDUCTIONS):
         options = {"temperature": temperature, "beta": beta, "reduction": reduction}
         assert_divergence_is_right((N,), D, 37, torch.bfloat16, **options)

@@ -32,7 +32,7 @@ def assert_scores_are_right(tensors, target, **options):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
-def test_scores_and_their_gradients(nest, dtype):
+def test_scores_and_their_gradients(loop, dtype):
     shapes = [((1,), 3, 1), ((3, 7), 5, 2), ((70,), 9, 37), ((2, 150), 6, 300), ((5,), 20, 1100)]
     for (rows, d, k), options in itertools.product(
         shapes, [{}, {"temperature": 0.7, "softcap": 5}]
@@ -42,7 +42,7 @@ def test_scores_and_their_gradients(nest, dtype):
 
 
 @pytest.mark.parametrize("temperature", [1.0, 1e35])
-def test_a_chunked_gradient(nest, temperature, small_chunks):
+def test_a_chunked_gradient(loop, temperature, small_chunks):
     """The second temperature is too large for float32 arithmetic."""
     tensors = leaves((N, D), (37, D), (37,), dtype=torch.bfloat16)
     assert_scores_are_right(tensors, labels(n_classes=37), temperature=temperature)
@@ -77,10 +77,10 @@ def test_banned_classes_and_unread_rows():
 
 
 def test_opcheck():
-    arguments = *leaves((N, D), (K, D), (K,)), labels(), None, 0.5, 3.0, -100
+    arguments = *leaves((N, D), (K, D), (K,)), labels(), None, 0.5, 3.0, -100, 0.0, [False] * 3
     torch.library.opcheck(torch.ops.fastsoftmax.linear_scores.default, arguments)
     layer = leaves((N, D), (K, D), (K,), dtype=torch.bfloat16)
-    arguments = *layer, labels(), None, "mean", -100, 0.1, None, 0.0, 0.0
+    arguments = *layer, labels(), None, "mean", -100, 0.1, None, 0.0, 0.0, [False] * 3
     torch.library.opcheck(torch.ops.fastsoftmax.linear_cross_entropy_by_scores.default, arguments)
 
 

@@ -93,7 +93,7 @@ def test_any_upstream_gradient(fused, reduction, dtype, small_chunks):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_a_chunked_gradient_has_every_option(reduction, nest, small_chunks):
+def test_a_chunked_gradient_has_every_option(reduction, loop, small_chunks):
     tensors, target = leaves((N, D), (K, D), (K,), dtype=torch.bfloat16), labels()
     wide, weights = widened(tensors), (None, torch.rand(K).double())
     for choice in itertools.product(weights, (0.0, 0.3, 1.0), (None, 2.0), (0.0, 0.1)):

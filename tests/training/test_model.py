@@ -25,7 +25,7 @@ def model():
     "size", [(0, 3, 2), (1, 1, 2), (35, 19, 3), (3000, 70, 21), (150, 300, 530)]
 )
 @pytest.mark.parametrize("form", [fenced, np.asfortranarray, scipy.sparse.csr_array])
-def test_predictions_agree_with_scipy(rng, nest, dtype, size, form):
+def test_predictions_agree_with_scipy(rng, loop, dtype, size, form):
     X, _, coef, intercept = make_problem(rng, *size, dtype)
     model = fs.Model(coef.astype(float), intercept.astype(float), np.arange(size[2]) * 2)
     scores = X @ model.coef.T + intercept
@@ -51,7 +51,7 @@ def test_a_few_rows_get_the_bits_that_they_get_among_many(rng, dtype, size, shif
             assert_array_equal(method(X[rows]), method(X)[rows], strict=True)
 
 
-def test_scores_far_below_zero_and_ties(nest):
+def test_scores_far_below_zero_and_ties(loop):
     model = fs.Model(np.ones((3, 1)), np.array([0.0, -1, -2]), np.arange(3))
     assert_allclose(model.predict_proba([[-1000]]), [[0.665240956, 0.244728471, 0.090030573]])
     assert dataclasses.replace(model, intercept=np.array([0.0, 1, 1])).predict([[0]]) == 1
@@ -94,7 +94,7 @@ def test_repr(model):
     assert f"converged in {model.n_iter} iterations" in repr(model)
 
 
-def test_an_offset_is_added_to_the_logits(rng, nest, dtype):
+def test_an_offset_is_added_to_the_logits(rng, loop, dtype):
     X, y, coef, intercept = make_problem(rng, 70, 5, 4, dtype)
     model = fs.Model(coef.astype(float), intercept.astype(float), np.arange(4))
     offset = rng.normal(size=(70, 4)) + 1e6  # which float32 would round away

@@ -1,13 +1,14 @@
 """The cross-entropy `-weight * sum_k t_k log p_k` of a strip of logits, and its gradient."""
 
+from math import inf
 from typing import TypeAlias
 
 from ..._runtime.jit import inline
 from ..._simd.elementary import exp, log1p
 from ..._simd.pointer import lanes
-from ..._simd.strip import Strip, prefetch_following, row_sum
-from ..._simd.summation import add, empty_sum, value
-from ..._simd.vector import Vector, lane_numbers, splat, where
+from ..._simd.strip import Strip, prefetch_following, row_max, row_sum
+from ..._simd.summation import RUN, add, add_compensated, empty_sum, value
+from ..._simd.vector import Vector, lane_numbers, maximum, splat, where
 from .softmax import excess_over_top, find_max, shift, sum_exp, unless_overflowed, unless_undefined
 
 # Whether the targets are soft; their strip if so; and if not, each lane's label: the `j` at which
@@ -29,26 +30,53 @@ def target(targets: Targets, j: int) -> Vector:
 
 
 @inline
+def label_residuals(
+    logits: Strip, labels: Vector, weight: Vector, grad: Strip, with_grad: bool, strict: bool
+) -> tuple[Vector, Vector]:
+    """Store `weight * (p - onehot)`. Returns the normaliser less 1, and the label's shifted logit.
+
+    The label's exponential is kept apart from the `others`, so `p - 1` never cancels.
+    """
+    top, chosen, j_in_lanes = splat(logits, -inf), splat(logits, 0.0), splat(logits, 0.0)
+    for j in range(len(logits)):
+        top, chosen = maximum(top, logits[j]), where(labels == j_in_lanes, logits[j], chosen)
+        j_in_lanes = j_in_lanes + 1.0
+    top, chosen = row_max(logits, top), row_sum(logits, chosen)
+
+    own, others, lost, to_label = splat(top, 0.0), splat(top, 0.0), splat(top, 0.0), labels
+    for first in range(0, len(logits), RUN):
+        run = splat(top, 0.0)
+        for j in range(first, min(first + RUN, len(logits))):
+            if logits.along:
+                prefetch_following(logits, j)
+            term, is_label = exp(shift(logits[j], top, 1.0)), to_label == 0.0
+            own, run = where(is_label, term, own), run + where(is_label, 0.0, term)
+            to_label = to_label - 1.0
+            if with_grad:
+                grad[j] = term
+        others, lost = add_compensated(others, lost, run)
+    own, others = row_sum(logits, own), row_sum(logits, others)
+    excess = unless_overflowed(top, unless_undefined(top, (own - 1.0) + others), strict)
+
+    if with_grad:
+        factor, to_label = weight / (1.0 + excess), labels
+        for j in range(len(logits)):
+            residual = where(to_label == 0.0, 0.0 - others, grad[j]) * factor
+            grad[j], to_label = where(weight == 0.0, 0.0, residual), to_label - 1.0
+    return excess, shift(chosen, top, 1.0)
+
+
+@inline
+def loss_of_label(weight: Vector, excess: Vector, chosen: Vector) -> Vector:
+    return where(weight == 0.0, 0.0, weight * (log1p(excess) - chosen))
+
+
+@inline
 def label_loss(
     logits: Strip, labels: Vector, weight: Vector, grad: Strip, with_grad: bool, strict: bool
 ) -> Vector:
-    """The label's exponential is kept apart from the `others`, so `p - 1` never cancels."""
-    top, chosen, terms = find_max(logits), splat(logits, 0.0), empty_sum(logits)
-    for j in range(len(logits)):
-        prefetch_following(logits, j)
-        shifted = shift(logits[j], top, 1.0)
-        term = exp(shifted)
-        chosen = where(labels == j, shifted, chosen)
-        terms = add(terms, j, where(labels == j, 0.0, term))
-        if with_grad:
-            grad[j] = term
-    chosen, others = row_sum(logits, chosen), row_sum(logits, value(terms))
-    excess = unless_overflowed(top, unless_undefined(top, (exp(chosen) - 1.0) + others), strict)
-    if with_grad:
-        factor = weight / (1.0 + excess)
-        for j in range(len(logits)):
-            grad[j] = where(weight == 0.0, 0.0, where(labels == j, 0.0 - others, grad[j]) * factor)
-    return where(weight == 0.0, 0.0, weight * (log1p(excess) - chosen))
+    excess, chosen = label_residuals(logits, labels, weight, grad, with_grad, strict)
+    return loss_of_label(weight, excess, chosen)
 
 
 @inline
@@ -97,17 +125,3 @@ def soft_loss(
             grad[j] = where(unused, 0.0, weight * residual)
     loss = mass * log_total - shifted_targets + z_weight * logsumexp * logsumexp
     return where(unused, 0.0, weight * loss)
-
-
-@inline
-def cross_entropy(
-    logits: Strip, targets: Targets, weight: Vector, grad: Strip, with_grad: bool
-) -> Vector:
-    """Each row's loss. `with_grad`, `grad` gets `weight * (p * sum(t) - t)`; it may be `logits`.
-
-    A row of zero weight gives zeros, whatever its logits hold.
-    """
-    soft, values, labels = targets
-    if soft:
-        return soft_loss(logits, values, weight, splat(weight, 0.0), grad, with_grad, False)
-    return label_loss(logits, labels, weight, grad, with_grad, False)

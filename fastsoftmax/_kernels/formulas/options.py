@@ -96,7 +96,11 @@ def loss_with_options(
     grad: Strip,
     with_grad: bool,
 ) -> Vector:
-    """As `cross_entropy`. The `buffers`, for `b` and `z`, may be the targets and class weights."""
+    """Each row's loss. `with_grad`, `grad` gets its slope in each logit, and may be `logits`.
+
+    A row of zero weight gives zeros, whatever its logits hold. The `buffers`, for `b` and `z`, may
+    be the targets and class weights.
+    """
     (soft, values, labels), (blended, capped) = targets, buffers
     z_weight = splat(logits, 0.0)
     if needs_blending(options, soft, weighted):

@@ -11,4 +11,3 @@ class Outcomes(NamedTuple):
     labels: Matrix
     soft_targets: Matrix
     weights: Matrix
-    scale: float  # of every weight

@@ -8,7 +8,7 @@ a row's parts merge into that of the row, whether the parts are threads', Dask's
 
 import enum
 from math import inf, nan
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..._runtime.jit import inline
 from ..._simd.elementary import exp, log, log1p, quick_exp
@@ -84,11 +84,6 @@ def sum_weighted_exp(x: Strip, b: Strip, top: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def empty_statistic(like: Any) -> Statistic:
-    return splat(like, -inf), splat(like, 0.0), splat(like, 0.0)
-
-
-@inline
 def statistic_of(x: Strip, inverse_temperature: float) -> Statistic:
     top = find_max(x)
     peak, rest = sum_exp(x, top, inverse_temperature, x, False)
@@ -104,18 +99,9 @@ def rebased(part: Statistic, top: Vector, inverse_temperature: float) -> tuple[V
 
 
 @inline
-def merge(a: Statistic, b: Statistic, inverse_temperature: float) -> Statistic:
-    """The statistic of two parts together. Each merge rounds, so sum very many by `rebased`."""
-    top = maximum(a[0], b[0])
-    a_peak, a_rest = rebased(a, top, inverse_temperature)
-    b_peak, b_rest = rebased(b, top, inverse_temperature)
-    return top, a_peak + b_peak, a_rest + b_rest
-
-
-@inline
 def unless_undefined(top: Vector, excess: Vector) -> Vector:
     """The normaliser less 1, or NaN where softmax has no limit: all `-inf`, or several `+inf`."""
-    return where((top == -inf) | ((top == inf) & (excess > 0.0)), nan, excess)
+    return where(top == -inf, nan, where(top == inf, where(excess > 0.0, nan, excess), excess))
 
 
 @inline

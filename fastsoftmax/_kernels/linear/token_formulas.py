@@ -5,33 +5,30 @@ residuals of any range of classes without the others, and so a gradient can be m
 """
 
 from math import inf
-from typing import Any
 
 from ..._runtime.jit import inline, routine
 from ..._simd.pointer import Pointer, stack
-from ..._simd.strip import Strip
 from ..._simd.vector import Vector, fma, splat, where
-from ..block_sizes import LARGEST_SAMPLE_BLOCK as BLOCK
+from ..block_sizes import MOST_BLOCK_ROWS as BLOCK
 from ..formulas import divergence as kl
-from ..formulas.cross_entropy import label_along
 from ..formulas.options import cap, cap_backward
 from ..formulas.scores import score_gradient, scores, weighted_log_p
 from ..linalg.products import clear
-from ..memory.blocks import corner, flipped, read_block, write_block
-from . import call as at
-from .call import call_at, number, operand, tallies
-from .strips import (
-    add_bias,
+from ..memory.blocks import flipped, read_block, write_block
+from ..reductions.block import (
+    Block,
+    Given,
+    class_lanes,
     for_strip,
     keep_for_strip,
-    logits_from,
     read_outcomes,
     read_strip,
-    spare,
-    strip_of,
+    spare_strip,
+    strip_at,
     strip_starts,
     sum_of_rows,
 )
+from .call import Request
 
 # The columns of the results of `token_scores`. An ignored row has 0, so `RANK` counts from 1.
 N_SCORES = 7
@@ -46,123 +43,101 @@ TABLE = N_TERMS * BLOCK  # a block's results or terms on the stack, a column aft
 
 
 @inline
-def read_terms(call: Pointer, start: int, count: int, n_columns: int, table: Pointer) -> None:
+def read_terms(block: Block, given: Given, n_columns: int, table: Pointer) -> None:
     clear(table, TABLE)
-    if call[at.TERMS]:
-        source = flipped(corner(operand(call, at.TERMS), start, 0))
-        read_block(source, n_columns, count, (table, BLOCK))
+    if given.terms.address:
+        read_block(flipped(given.terms), n_columns, block.n_rows, (table, BLOCK))
 
 
 @inline
-def write_results(call: Pointer, start: int, count: int, n_columns: int, table: Pointer) -> None:
-    if call[at.RESULTS]:
-        target = flipped(corner(operand(call, at.RESULTS), start, 0))
-        write_block(target, n_columns, count, (table, BLOCK))
+def get(block: Block, table: Pointer, column: int, i: int) -> Vector:
+    return for_strip(block, table + column * BLOCK, i)
 
 
 @inline
-def get(call: Pointer, table: Pointer, column: int, i: int) -> Vector:
-    return for_strip(call, table + column * BLOCK, i)
-
-
-@inline
-def put(call: Pointer, table: Pointer, column: int, i: int, weight: Vector, values: Vector) -> None:
-    keep_for_strip(call, table + column * BLOCK, i, where(weight == 0.0, 0.0, values))
-
-
-@inline
-def class_lanes(call: Pointer, z: Strip, classes: Pointer, i: int) -> Vector:
-    """For one class of each row: in each lane, the `j` at which `z[j]` holds it."""
-    return label_along(z, int(classes[i])) if call[at.ALONG] else for_strip(call, classes, i)
-
-
-@inline
-def class_weights(call: Pointer, n_rows: int, like: Any) -> Strip:
-    rows = read_strip(call, operand(call, at.CLASS_WEIGHT), n_rows, spare(call, 0, like))
-    return strip_of(call, rows, n_rows, 0.0)
+def put(block: Block, table: Pointer, column: int, i: int, weight: Vector, values: Vector) -> None:
+    keep_for_strip(block, table + column * BLOCK, i, where(weight == 0.0, 0.0, values))
 
 
 @routine
-def token_scores(address: int, start: int, count: int, like: Any) -> None:
+def token_scores(block: Block, given: Given, request: Request) -> float:
     """`WEIGHTED_LOG_P` is 0 without class weights."""
-    call, table = call_at(address), stack(like, TABLE)
-    labels, weights = stack(like, BLOCK), stack(like, BLOCK)
-    inverse_temperature, softcap = number(call, at.INVERSE_TEMPERATURE), number(call, at.SOFTCAP)
-    read_outcomes(call, start, count, False, labels, weights)
-    add_bias(call, at.LOGITS, start, count, like)
-    for i in strip_starts(call, count, like):
-        z = strip_of(call, logits_from(call, at.LOGITS, i, like), count - i, -inf)
-        if softcap:
-            cap(z, softcap, z)
+    like, options, inverse_temperature = block.logits[0], request.options, 1 / request.temperature
+    labels, weights, table = stack(like, BLOCK), stack(like, BLOCK), stack(like, TABLE)
+    read_outcomes(given, block.n_rows, request.scale, options.ignore_index, labels, weights)
+    for i in strip_starts(block):
+        z = strip_at(block, block.logits, i, -inf)
+        if options.softcap:
+            cap(z, options.softcap, z)
         log_p, entropy, best, top, log_total = scores(
-            z, class_lanes(call, z, labels, i), inverse_temperature, number(call, at.STRICT) != 0
+            z, class_lanes(block, z, labels, i), inverse_temperature, options.strict != 0
         )
         weighted, logsumexp = splat(like, 0.0), fma(top, inverse_temperature, log_total)
-        if call[at.CLASS_WEIGHT]:
-            w = class_weights(call, count - i, like)
+        if given.class_weight.address:
+            w = read_strip(block, given.class_weight, 0, i, 0.0)
             weighted = weighted_log_p(z, w, (top, log_total), inverse_temperature)
         results = log_p, entropy, logsumexp, weighted, best + 1.0, top, log_total
         for column in range(N_SCORES):
-            put(call, table, column, i, for_strip(call, weights, i), results[column])
-    write_results(call, start, count, N_SCORES, table)
+            put(block, table, column, i, for_strip(block, weights, i), results[column])
+    write_block(flipped(given.results), N_SCORES, block.n_rows, (table, BLOCK))
+    return 0.0
 
 
 @routine
-def score_residuals(address: int, start: int, count: int, like: Any) -> None:
+def score_residuals(block: Block, given: Given, request: Request) -> float:
     """The terms give the residuals of the likeliest class and of the label, which would cancel."""
-    call, table = call_at(address), stack(like, TABLE)
-    labels, weights = stack(like, BLOCK), stack(like, BLOCK)
-    inverse_temperature, softcap = number(call, at.INVERSE_TEMPERATURE), number(call, at.SOFTCAP)
-    read_outcomes(call, start, count, False, labels, weights)
-    read_terms(call, start, count, N_TERMS, table)
-    add_bias(call, at.LOGITS, start, count, like)
-    for i in strip_starts(call, count, like):
-        z = out = strip_of(call, logits_from(call, at.LOGITS, i, like), count - i, -inf)
-        if softcap:
-            z = strip_of(call, spare(call, 1, like), count - i, -inf)
-            cap(out, softcap, z)
-        normaliser = get(call, table, GIVEN_TOP, i), get(call, table, GIVEN_LOG_TOTAL, i)
-        a, b, c = get(call, table, A, i), get(call, table, B, i), get(call, table, C, i)
-        score_gradient(z, normaliser, inverse_temperature, a, b, out)
-        if call[at.CLASS_WEIGHT]:
-            w = class_weights(call, count - i, like)
+    like, options = block.logits[0], request.options
+    labels, weights, table = stack(like, BLOCK), stack(like, BLOCK), stack(like, TABLE)
+    read_outcomes(given, block.n_rows, request.scale, options.ignore_index, labels, weights)
+    read_terms(block, given, N_TERMS, table)
+    for i in strip_starts(block):
+        z = out = strip_at(block, block.logits, i, -inf)
+        if options.softcap:
+            z = spare_strip(block, 1, i, -inf)
+            cap(out, options.softcap, z)
+        normaliser = get(block, table, GIVEN_TOP, i), get(block, table, GIVEN_LOG_TOTAL, i)
+        a, b, c = get(block, table, A, i), get(block, table, B, i), get(block, table, C, i)
+        score_gradient(z, normaliser, 1 / request.temperature, a, b, out)
+        if given.class_weight.address:
+            w = read_strip(block, given.class_weight, 0, i, 0.0)
             for j in range(len(out)):
                 out[j] = fma(c, w[j], out[j])
-        best, at_best = class_lanes(call, z, table + BEST * BLOCK, i), get(call, table, AT_BEST, i)
-        own, at_own = class_lanes(call, z, table + LABEL * BLOCK, i), get(call, table, AT_LABEL, i)
-        unused = for_strip(call, weights, i) == 0.0
+        best, own = (
+            class_lanes(block, z, table + BEST * BLOCK, i),
+            class_lanes(block, z, table + LABEL * BLOCK, i),
+        )
+        at_best, at_own = get(block, table, AT_BEST, i), get(block, table, AT_LABEL, i)
+        unused = for_strip(block, weights, i) == 0.0
         for j in range(len(out)):
             out[j] = where(unused, 0.0, where(own == j, at_own, where(best == j, at_best, out[j])))
-        if softcap:
-            cap_backward(z, softcap, out)
+        if options.softcap:
+            cap_backward(z, options.softcap, out)
+    return 0.0
 
 
 @routine
-def divergence(address: int, start: int, count: int, like: Any) -> None:
+def divergence(block: Block, given: Given, request: Request) -> float:
     """The targets are the teacher's logits. The results are not weighted, and the loss is."""
-    call, table = call_at(address), stack(like, TABLE)
-    labels, weights = stack(like, BLOCK), stack(like, BLOCK)
-    settings = number(call, at.INVERSE_TEMPERATURE), number(call, at.BETA)
-    read_outcomes(call, start, count, False, labels, weights)
-    read_terms(call, start, count, N_DIVERGENCE, table)
-    add_bias(call, at.LOGITS, start, count, like)
-    for i in strip_starts(call, count, like):
-        z = strip_of(call, logits_from(call, at.LOGITS, i, like), count - i, -inf)
-        source = corner(operand(call, at.TARGETS), start + i, 0)
-        given = read_strip(call, source, count - i, spare(call, 0, like))
-        teacher, weight = strip_of(call, given, count - i, -inf), for_strip(call, weights, i)
-        of_student = get(call, table, STUDENT, i), get(call, table, STUDENT + 1, i)
-        of_teacher = get(call, table, TEACHER, i), get(call, table, TEACHER + 1, i)
-        loss, mean = get(call, table, DIVERGENCE, i), get(call, table, MEAN, i)
-        if not call[at.TERMS]:
+    like, settings = block.logits[0], (1 / request.temperature, request.beta)
+    labels, weights, table = stack(like, BLOCK), stack(like, BLOCK), stack(like, TABLE)
+    read_outcomes(given, block.n_rows, request.scale, request.options.ignore_index, labels, weights)
+    read_terms(block, given, N_DIVERGENCE, table)
+    for i in strip_starts(block):
+        z, weight = strip_at(block, block.logits, i, -inf), for_strip(block, weights, i)
+        teacher = read_strip(block, given.targets, 0, i, -inf)
+        of_student = get(block, table, STUDENT, i), get(block, table, STUDENT + 1, i)
+        of_teacher = get(block, table, TEACHER, i), get(block, table, TEACHER + 1, i)
+        loss, mean = get(block, table, DIVERGENCE, i), get(block, table, MEAN, i)
+        if not given.terms.address:
             of_student = kl.normaliser_of(z, settings[0])
             of_teacher = kl.normaliser_of(teacher, settings[0])
             loss, mean = kl.divergence(z, teacher, (of_student, of_teacher), settings)
-        if call[at.WANTS_RESIDUALS]:
+        if block.wants_residuals:
             kl.divergence_gradient(z, teacher, (of_student, of_teacher), settings, mean, weight)
         results = loss, mean, of_student[0], of_student[1], of_teacher[0], of_teacher[1]
         for column in range(N_DIVERGENCE):
-            put(call, table, column, i, weight, results[column])
-        put(call, weights, 0, i, weight, weight * loss)
-    tallies(call, call[at.SHARE])[at.LOSS] += sum_of_rows(weights, count)
-    write_results(call, start, count, N_DIVERGENCE, table)
+            put(block, table, column, i, weight, results[column])
+        put(block, weights, 0, i, weight, weight * loss)
+    if given.results.address:
+        write_block(flipped(given.results), N_DIVERGENCE, block.n_rows, (table, BLOCK))
+    return sum_of_rows(weights, block.n_rows)

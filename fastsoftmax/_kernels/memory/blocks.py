@@ -1,6 +1,8 @@
 """Moving a block of rows between the caller's array, of any dtype and layout, and scratch."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +54,14 @@ def aligned_empty(size: int) -> NDArray:
     """That many bytes, starting on a cache line."""
     memory = np.empty(size + CACHE_LINE, np.uint8)
     return memory[-data_address(memory) % CACHE_LINE :][:size]
+
+
+def carve(shapes: list[tuple[int, ...]], dtype: np.dtype, allocate: Callable) -> list[NDArray]:
+    """Arrays that each start on a cache line, in one piece of `allocate(n_bytes)`."""
+    sizes = [padded(math.prod(shape) * dtype.itemsize, CACHE_LINE) for shape in shapes]
+    memory = allocate(sum(sizes) + CACHE_LINE)
+    starts = itertools.accumulate(sizes, initial=-data_address(memory) % CACHE_LINE)
+    return [np.ndarray(shape, dtype, memory, next(starts)) for shape in shapes]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray:
@@ -109,6 +119,12 @@ def is_direct(source: Matrix, like: Any) -> bool:
 @inline
 def direct_rows(source: Matrix, like: Any) -> Rows:
     return pointer_at(like, source.address), source.row_stride // (kind_of(like) & SIZE_BITS)
+
+
+@inline
+def as_matrix(rows: Rows) -> Matrix:
+    size = kind_of(rows[0]) & SIZE_BITS
+    return Matrix(to_address(rows[0]), kind_of(rows[0]), rows[1] * size, size)
 
 
 @inline

@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 from ..._runtime.jit import inline
 from ..._runtime.threads import Threaded, share_of
 from ..._simd.pointer import Pointer, pointer_at
-from ..._simd.strip import along
-from ..._simd.vector import splat
-from ..formulas.passes import OF_OPERATION
 from ..formulas.softmax import Operation
 from ..memory.panels import data_of
 from ..variants import variant
@@ -58,32 +55,3 @@ def short_rows(operation: Operation, dtype: np.dtype) -> Threaded:
 @functools.cache
 def columns(operation: Operation, dtype: np.dtype) -> Threaded:
     return _forward(ACROSS[operation], dtype, True)
-
-
-@functools.cache
-def backward_rows(operation: Operation, dtype: np.dtype) -> Threaded:
-    like, (name, sums, store, _, nothing, _, _) = dtype.type(1), OF_OPERATION[operation]
-
-    @Threaded
-    @variant(f"{name}_{dtype}")
-    def share_of_rows(
-        share: int,
-        n_shares: int,
-        sizes: NDArray,
-        x: int,
-        out: int,
-        inverse_temperature: float,
-        grad: int,
-    ) -> None:
-        start, stop = share_of(sizes[0], share, n_shares)
-        for i in range(start, stop):
-            strips = (
-                along(element(like, x, i * sizes[2]), sizes[1], nothing),
-                along(element(like, grad, i * sizes[4]), sizes[1], 0.0),
-                along(element(like, out, i * sizes[3]), sizes[1], 0.0),
-            )
-            no_top = splat(like, 0.0)
-            peak, rest = sums(strips, no_top, inverse_temperature, False)
-            store(strips, (no_top, peak, rest), inverse_temperature)  # type: ignore[misc]
-
-    return share_of_rows

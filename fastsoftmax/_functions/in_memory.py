@@ -1,0 +1,99 @@
+"""An array function with any options, on arrays that are in memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._input import checks as check
+from .._input.dtypes import result_dtype, safe_in_float32
+from .._input.out import check_writable, overlaps
+from .._input.reading import as_numbers
+from .._kernels.formulas.softmax import BACKWARD, Operation
+from .plan import NAMES, plan_for
+
+PYTHON_NUMBERS = float, int, bool
+_LOGSUMEXP = Operation.LOGSUMEXP  # It is bound once, because an enum's members are slow to look up.
+
+
+def apply(
+    operation: Operation,
+    x: NDArray,
+    axis: Any,
+    temperature: float,
+    *,
+    second: Any = None,
+    where: Any = None,
+    offset: Any = None,
+    out: Any = None,
+    logsumexp_out: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """`second` is `b`, or a backward function's `grad`. The `temperature` has been checked."""
+    is_safe = safe_in_float32(temperature)
+    is_number = type(second) in PYTHON_NUMBERS and operation not in BACKWARD
+    if second is not None:
+        if operation not in BACKWARD:  # An array of weights may span all of float32's range.
+            is_safe = is_safe and is_number and safe_in_float32(second)
+        second = (
+            np.array(float(second)) if is_number else check.real_array(second, NAMES[operation][1])
+        )
+    if where is not None and type(where) is not np.ndarray:
+        where = check.as_array(where, "where")
+    if offset is not None:
+        offset = read_offset(offset, x.dtype)
+    if out is not None:
+        check_writable(out)
+    if logsumexp_out is not None:
+        check_writable(logsumexp_out, "logsumexp_out")
+    operands = second, where, offset, out, logsumexp_out
+    forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in operands]
+    options = *forms, is_number, keepdims, return_sign
+    allocate, run, shape, _ = plan_for(
+        operation, axis, is_safe, x.dtype, x.shape, x.strides, options
+    )
+
+    if logsumexp_out is not None and overlaps(logsumexp_out, (), (x, where, offset, out)):
+        if out is not None and overlaps(logsumexp_out, (), (out,)):
+            raise ValueError("logsumexp_out overlaps out: give each memory of its own")
+        apart = np.empty_like(logsumexp_out, subok=False)
+        others = {"where": where, "offset": offset, "out": out, "logsumexp_out": apart}
+        found = apply(operation, x, axis, temperature, **others)
+        logsumexp_out[...] = apart
+        return found
+    # Overwriting an input entry for entry does no harm.
+    inputs = x, second, offset
+    in_place, separate = ((), (*inputs, where)) if operation is _LOGSUMEXP else (inputs, (where,))
+    if out is not None and overlaps(out, in_place, separate):
+        apart = np.empty_like(out, subok=False)
+        others = {"where": where, "offset": offset, "out": apart, "logsumexp_out": logsumexp_out}
+        others |= {"second": second.item() if is_number else second, "keepdims": keepdims}
+        found = apply(operation, x, axis, temperature, return_sign=return_sign, **others)
+        out[...] = apart
+        return (out, found[1]) if return_sign else out
+
+    result = allocate() if out is None else out
+    per_row = allocate() if return_sign else logsumexp_out
+    if second is where is offset is per_row is None:
+        run(id(x), id(result), 1.0 / temperature)
+    else:
+        run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(offset), id(per_row))
+    if out is None and not shape:
+        result = result[()]
+    return (result, per_row[()]) if return_sign else result
+
+
+def read_offset(offset: Any, of_input: np.dtype) -> NDArray:
+    """A Python number takes the input's precision, as in NumPy's arithmetic."""
+    if type(offset) in (float, int):
+        return np.array(offset, result_dtype(of_input))
+    if type(offset) is not np.ndarray or offset.dtype.hasobject:
+        offset = as_numbers(offset, 0, "offset")
+    check_offset(offset.dtype)
+    return offset
+
+
+def check_offset(dtype: np.dtype) -> None:
+    if dtype.kind == "b":
+        raise TypeError("offset is boolean, but is added to the input: pass a mask as where")
