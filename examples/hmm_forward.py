@@ -13,7 +13,8 @@ def log_likelihood(log_start, log_transition, log_emission, symbols):
     for symbol in symbols[1:]:
         # For each state j, the sum over i of alpha[i] * transition[i, j].
         fs.logsumexp(log_transition, axis=0, offset=alpha[:, None], out=reached)
-        np.add(reached, log_emission[symbol], alpha)
+        for j in range(len(alpha)):
+            alpha[j] = reached[j] + log_emission[symbol, j]
     return fs.logsumexp(alpha)
 
 

@@ -9,6 +9,12 @@ from . import _old_paths as _old_paths
 from . import reference
 from ._functions.cross_entropy import cross_entropy, cross_entropy_grad
 from ._functions.sampling import TopK, sample, top_k
+from ._functions.segments import (
+    segment_log_softmax,
+    segment_logsumexp,
+    segment_softmax,
+    segment_softmax_backward,
+)
 from ._functions.softmax import (
     log_softmax,
     log_softmax_backward,
@@ -58,6 +64,10 @@ __all__ = [
     "precompile",
     "reference",
     "sample",
+    "segment_log_softmax",
+    "segment_logsumexp",
+    "segment_softmax",
+    "segment_softmax_backward",
     "softmax",
     "softmax_backward",
     "softmax_jacobian",

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numba
@@ -12,6 +13,12 @@ import numpy as np
 from ._functions.cross_entropy import cross_entropy_grad
 from ._functions.loops import SMALL_WORK
 from ._functions.sampling import sample, top_k
+from ._functions.segments import (
+    segment_log_softmax,
+    segment_logsumexp,
+    segment_softmax,
+    segment_softmax_backward,
+)
 from ._functions.softmax import (
     log_softmax,
     log_softmax_backward,
@@ -70,6 +77,7 @@ def compile_for(suffix: str) -> None:
 def _array_functions(dtype: type) -> None:
     """On arrays too large for the way in that skips the threads."""
     x: np.ndarray = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
+    function: Callable
     for function in softmax, log_softmax, logsumexp:
         for rows in x, x.T, x[:, :2], x[:, ::-1]:
             function(rows, axis=1)
@@ -80,6 +88,10 @@ def _array_functions(dtype: type) -> None:
         log_softmax_backward(x, x, axis)
     softmax_jacobian(x[:, : block_sizes.SHORT_ROW])
     merge_parts(np.ones((2, 3, 1), dtype), 1.0)
+    for indptr, index in ([0, 2], None), (None, [0, 0]):
+        for function in segment_softmax, segment_log_softmax, segment_logsumexp:
+            function(x[:2], indptr, index=index)
+        segment_softmax_backward(x[:2], x[:2], indptr, index=index)
     top_k(x, 2)
     sample(x, rng=0)
 

@@ -10,7 +10,7 @@ from numba import types
 
 from ._kernels.embedded.cross_entropy import SCRATCH, denominator, sum_losses
 from ._kernels.embedded.linear_layer import mean_loss_grad
-from ._kernels.embedded.matrices import ONE_BY_ONE, TOGETHER, Operands
+from ._kernels.embedded.matrices import ONE_BY_ONE, STREAMED, Operands
 from ._kernels.formulas import passes
 from ._kernels.formulas.outcomes import Outcomes
 from ._kernels.formulas.passes import Passes
@@ -61,7 +61,7 @@ def _check_outcomes(
 
 
 def _reducer(function: Passes, real: Any) -> Implementation:
-    together, one_by_one, reduces = TOGETHER[function], ONE_BY_ONE[function], function.store is None
+    one_by_one, streamed, reduces = ONE_BY_ONE[function], STREAMED[function], function.store is None
 
     def reduce(rows: int, columns: int, x: Any, ldx: int, out: Any, ldout: int) -> int:
         shape, width, like = (rows, columns), 1 if reduces else columns, real(1)
@@ -71,10 +71,9 @@ def _reducer(function: Passes, real: Any) -> Implementation:
             return status
         if source != result and may_overlap(source, shape, result, (rows, width)):
             return OVERLAP
-        if not together(shape, source, result, 1.0, like):
-            one_by_one(
-                shape, False, Operands(source, ABSENT, ABSENT, ABSENT, result, ABSENT), 1.0, like
-            )
+        operands = Operands(source, ABSENT, ABSENT, ABSENT, result, ABSENT)
+        if not one_by_one(shape, False, operands, 1.0, like):
+            streamed(shape, False, operands, 1.0, like)
         return OK
 
     return reduce

@@ -69,6 +69,31 @@ def test_hmm_forward():
     assert figures("sequences", example("hmm_forward")) == [1]
 
 
+def test_conditional_logit():
+    from statsmodels.datasets import modechoice
+    from statsmodels.discrete.conditional_models import ConditionalLogit
+
+    output = example("conditional_logit")
+    published = {"air": 5.2074, "train": 3.8690, "bus": 3.1632, "cost": -0.0155, "wait": -0.0961}
+    for name, value in published.items():
+        assert float(re.search(rf"^{name} +(\S+)", output, re.M)[1]) == pytest.approx(
+            value, abs=1e-4
+        )
+    trips = modechoice.load_pandas().data.query("invt <= 960 or choice == 1")
+    assert trips.groupby("individual").size().nunique() > 1
+    modes = [trips["mode"] == mode for mode in (1, 2, 3)]
+    X = np.column_stack([*modes, trips.gc, trips.ttme, trips.hinc * modes[0]])
+    ragged = ConditionalLogit(trips.choice, X, groups=trips.individual).fit(method="newton", disp=0)
+    assert figures("log-likelihood", output.replace(" -", " ")) == pytest.approx(
+        [199.1284, -ragged.llf], abs=1e-4
+    )
+
+
+def test_graph_attention():
+    pytest.importorskip("torch")
+    assert figures("gradients", example("graph_attention"))[0] < 1e-5
+
+
 def test_sinkhorn():
     ours, scipys = figures("cost", example("sinkhorn"))
     assert ours == pytest.approx(scipys, 1e-8)

@@ -13,8 +13,9 @@ MODULES = sorted(PACKAGE.rglob("*.py"))
 # From the top down. A module may import only from its own layer and those after it.
 ORDER = """
     __init__ sklearn torch plot _old_paths _precompile cabi _njit _inference _training _solvers
-    _linear _functions _input _kernels.embedded _kernels.linear _kernels.reductions
-    _kernels.linalg _kernels.formulas _kernels.memory _kernels.block_sizes _kernels _simd _runtime
+    _linear _functions _input _kernels.segments _kernels.embedded _kernels.linear
+    _kernels.reductions _kernels.linalg _kernels.formulas _kernels.memory _kernels.block_sizes
+    _kernels _simd _runtime
 """.split()  # noqa: SIM905
 each_module = pytest.mark.parametrize("path", MODULES, ids=lambda p: str(p.relative_to(PACKAGE)))
 

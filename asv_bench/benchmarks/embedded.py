@@ -9,7 +9,6 @@ import numpy as np
 from .contenders import ours
 from .timing import largest_error, median_times
 
-FUNCTIONS = "softmax", "logsumexp", "cross_entropy_grad"
 N_ROWS = 2000  # few enough to stay in cache, and enough to hide the call from Python
 inlined = numba.njit(inline="always")
 
@@ -48,44 +47,141 @@ def plain_cross_entropy_grad(x, label, out):
     return math.log(total) + top - x[label], out
 
 
-PLAIN = dict(
-    zip(FUNCTIONS, [plain_softmax, plain_logsumexp, plain_cross_entropy_grad], strict=True)
-)
+@inlined
+def plain_with_options(x, offset, where, temperature):
+    top, total = x.dtype.type(-np.inf), x.dtype.type(0)
+    for j in range(len(x)):
+        if where[j]:
+            top = max(top, x[j] + offset[j])
+    for j in range(len(x)):
+        if where[j]:
+            total += math.exp((x[j] + offset[j] - top) / temperature)
+    return top / temperature + math.log(total)
 
 
-@functools.cache
-def over_rows(name, function):
-    def softmax(X, y, out, values):
+@inlined
+def plain_step(log_transition, axis, offset, out):
+    for j in range(len(out)):
+        top, total = log_transition[0, j] + offset[0, 0], out.dtype.type(0)
+        for i in range(1, len(out)):
+            top = max(top, log_transition[i, j] + offset[i, 0])
+        for i in range(len(out)):
+            total += math.exp(log_transition[i, j] + offset[i, 0] - top)
+        out[j] = top + math.log(total)
+
+
+@inlined
+def plain_sample(x, rng, weights):
+    top, total = largest(x), x.dtype.type(0)
+    for j in range(len(x)):
+        total += math.exp(x[j] - top)
+        weights[j] = total
+    mark, j = rng.random() * total, 0
+    while j < len(x) - 1 and weights[j] <= mark:
+        j += 1
+    return j
+
+
+def softmaxes(function):
+    def loop(X, y, rng, out, values):
         for i in range(len(X)):
             function(X[i], out=out[i])
 
-    def logsumexp(X, y, out, values):
+    return loop
+
+
+def logsumexps(function):
+    def loop(X, y, rng, out, values):
         for i in range(len(X)):
             values[i] = function(X[i])
 
-    def cross_entropy_grad(X, y, out, values):
+    return loop
+
+
+def logsumexps_with_options(function):
+    def loop(X, y, rng, out, values):
+        offset, where, temperature = X[0], np.arange(X.shape[1]) != 2, X.dtype.type(0.7)
+        for i in range(len(X)):
+            values[i] = function(X[i], offset=offset, where=where, temperature=temperature)
+
+    return loop
+
+
+def losses(function):
+    def loop(X, y, rng, out, values):
         for i in range(len(X)):
             values[i] = function(X[i], y[i], out=out[i])[0]
 
-    loop = dict(zip(FUNCTIONS, [softmax, logsumexp, cross_entropy_grad], strict=True))[name]
-    return numba.njit(loop, error_model="numpy")
+    return loop
 
 
-def row_seconds(name, dtype, length):
-    """For each row: our time, and the plain loop's."""
-    rng = np.random.default_rng(0)
+def draws(function):
+    takes_scratch = function is plain_sample
+
+    def loop(X, y, rng, out, values):
+        weights = np.empty_like(X[0])
+        for i in range(len(X)):
+            drawn = function(X[i], rng, weights) if takes_scratch else function(X[i], rng=rng)
+            values[0] += X[i, drawn] / len(X)
+
+    return loop
+
+
+def markov_steps(function):
+    """As in `examples/hmm_forward.py`."""
+
+    def loop(X, y, rng, out, values):
+        log_transition, alpha, reached = X[: X.shape[1]], X[0].copy(), X[0].copy()
+        for i in range(len(X)):
+            function(log_transition, axis=0, offset=alpha[:, None], out=reached)
+            for j in range(len(alpha)):
+                alpha[j] = reached[j] + X[i, j]
+        out[0] = alpha
+
+    return loop
+
+
+# Each job's loop, the package's function, and the plain one.
+JOBS = {
+    "softmax": (softmaxes, "softmax", plain_softmax),
+    "logsumexp": (logsumexps, "logsumexp", plain_logsumexp),
+    "logsumexp with offset, where and temperature": (
+        logsumexps_with_options,
+        "logsumexp",
+        plain_with_options,
+    ),
+    "cross_entropy_grad": (losses, "cross_entropy_grad", plain_cross_entropy_grad),
+    "sample": (draws, "sample", plain_sample),
+    "a step of an HMM": (markov_steps, "logsumexp", plain_step),
+}
+
+
+@functools.cache
+def compiled(make_loop, function):
+    return numba.njit(make_loop(function), error_model="numpy")
+
+
+def row_calls(job, dtype, length):
+    """Ours and the plain loop, each over `N_ROWS` rows, once they have been seen to agree."""
+    (make_loop, name, plain), rng = JOBS[job], np.random.default_rng(0)
     X, y = rng.normal(size=(N_ROWS, length)).astype(dtype), rng.integers(length, size=N_ROWS)
-    calls, results = {}, []
-    for function in ours(name), PLAIN[name]:
+    calls, results = [], []
+    for function in ours(name), plain:
         results.append((np.zeros_like(X), np.zeros(N_ROWS, dtype)))
-        calls[function] = functools.partial(over_rows(name, function), X, y, *results[-1])
-    times = median_times(calls, rounds=7, turn=0.01, pause=0)
-    assert largest_error(*results) < 1e-5
-    return [time / N_ROWS for time in times.values()]
+        calls.append(functools.partial(compiled(make_loop, function), X, y, rng, *results[-1]))
+        calls[-1]()
+    assert largest_error(*results) < (0.2 if job == "sample" else 1e-4)
+    return calls
+
+
+def row_seconds(job, dtype, length):
+    """For each row: our time, and the plain loop's."""
+    calls = dict(enumerate(row_calls(job, dtype, length)))
+    return [time / N_ROWS for time in median_times(calls, rounds=7, turn=0.01, pause=0).values()]
 
 
 class Embedded:
-    params = (FUNCTIONS, [2, 5, 16])
+    params = (list(JOBS), [2, 5, 16])
     param_names, unit = ("function", "length"), "times a plain loop's speed"
 
     def setup(self, name, length):

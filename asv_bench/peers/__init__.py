@@ -16,6 +16,7 @@ from . import (
     out_of_core,
     paths,
     real_fits,
+    segments,
     training,
 )
 from .report import publish
@@ -36,6 +37,7 @@ SECTIONS = {
     "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),
     "fused": ("performance.md", kernels.fused),
+    "segments": ("segments.md", segments.measure),
     "distilgpt2": ("language-models.md", many_classes.distilgpt2),
     "classes": ("language-models.md", many_classes.other_shapes),
     "adam": ("language-models.md", training.skipping_under_adam),

@@ -1,6 +1,6 @@
 """Calls from compiled code, and what a new process pays."""
 
-from ..benchmarks.embedded import FUNCTIONS, row_seconds
+from ..benchmarks.embedded import JOBS, row_seconds
 from ..benchmarks.startup import startup_seconds
 from .report import duration, ratio, table
 
@@ -13,8 +13,8 @@ def inside_njit():
         return f"{duration(our_time)}, {ratio(plain_time / our_time)}"
 
     rows = [
-        [f"`{name}`, {dtype}", *(cell(name, dtype, length) for length in LENGTHS)]
-        for name in FUNCTIONS
+        [f"{name}, {dtype}", *(cell(name, dtype, length) for length in LENGTHS)]
+        for name in JOBS
         for dtype in ("float32", "float64")
     ]
     return table(["Row length", *map(str, LENGTHS)], rows)

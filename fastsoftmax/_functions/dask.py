@@ -22,7 +22,7 @@ from .._runtime.threads import single_threaded
 from .axes import Layout, dense_form, kept_shape
 from .in_memory import PYTHON_NUMBERS, apply, check_offset, read_offset
 from .loops import Stream
-from .plan import joint_dtype, weighted_shape
+from .plan import enlarged, joint_dtype
 
 WIDE = np.float64(1)  # the statistics' dtype: it suits every temperature, and a tree of any depth
 NO_ENTRIES = -math.inf, 0.0, 0.0  # their statistic
@@ -52,6 +52,8 @@ def lazily(
     dtype = x.dtype
     if offset is not None:
         check_offset(offset.dtype)
+        if reduces:
+            x, offset, _ = _chunked_alike(x, offset, None, "", b_name="offset")
         x, weights, offset = _chunked_alike(x, weights, offset, "offset")
         dtype = joint_dtype(dtype, offset.dtype, False)
         add = functools.partial(_add, working := working_dtype(dtype))
@@ -82,7 +84,7 @@ def lazily(
         finish = functools.partial(_finish, *options, dtype)
         return _map_blocks(finish, dtype, x.chunks, x, mask, statistics, drop_axis=0)
 
-    logarithms = functools.partial(_logarithms, dtype, return_sign)
+    logarithms = functools.partial(_logarithms, 1 / temperature, dtype, return_sign)
     pairs = _map_blocks(logarithms, dtype, ((2,), *statistics.chunks[1:]), statistics)
     rows = [0 if i in axes and not keepdims else slice(None) for i in range(x.ndim)]
     return (pairs[(0, *rows)], pairs[(1, *rows)]) if return_sign else pairs[(0, *rows)]
@@ -108,15 +110,17 @@ def _lazy_array(value: Any, name: str) -> da.Array:
     return value
 
 
-def _chunked_alike(x: da.Array, b: Any, mask: Any, name: str) -> tuple[da.Array, Any, Any]:
+def _chunked_alike(
+    x: da.Array, b: Any, mask: Any, name: str, b_name: str = "b"
+) -> tuple[da.Array, Any, Any]:
     """With blocks that broadcast against those of `x`, once that has been broadcast against `b`."""
     if not (_can_pair(x, b) and _can_pair(x, mask)):
         x, b, mask = map(_with_sizes, (x, b, mask))
     if b is not None:
-        shape = weighted_shape(_known(x.shape), _known(b.shape))
+        shape = enlarged(_known(x.shape), _known(b.shape), b_name)
         if shape != _known(x.shape):
             x, b, mask = map(_with_sizes, (x, b, mask))
-            x = da.broadcast_to(x, weighted_shape(x.shape, b.shape))
+            x = da.broadcast_to(x, enlarged(x.shape, b.shape, b_name))
     if mask is not None:
         check.broadcast(np.broadcast_to(0, _known(mask.shape)), _known(x.shape), name)
     return x, _chunked_like(b, x), _chunked_like(mask, x)
@@ -243,9 +247,11 @@ def _finish(
     return out
 
 
-def _logarithms(dtype: Any, return_sign: bool, merged: NDArray) -> NDArray:
+def _logarithms(
+    inverse_temperature: float, dtype: Any, return_sign: bool, merged: NDArray
+) -> NDArray:
     """The logsumexp of each row, and then its sign."""
     pairs = np.zeros((2, *merged.shape[1:]), dtype)
     operands = [merged[0], None, None, pairs[0], pairs[1] if return_sign else None]
-    _stream(Operation.LOGSUMEXP, (), 1.0, operands, np.ascontiguousarray(merged))
+    _stream(Operation.LOGSUMEXP, (), inverse_temperature, operands, np.ascontiguousarray(merged))
     return pairs

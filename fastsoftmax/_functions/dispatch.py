@@ -58,6 +58,12 @@ def read_temperature(temperature: Any) -> float:
 def _read(operation: Operation, x: Any, axis: Any, temperature: Any) -> tuple[ndarray, Any, float]:
     temperature = read_temperature(temperature)
     if type(x) is not ndarray or x.dtype.hasobject:
+        if check.is_sparse(x):
+            raise TypeError(
+                "the input is sparse. To normalise each row's stored entries, pass the data and "
+                "indptr of its CSR form to segment_softmax, segment_log_softmax or "
+                "segment_logsumexp"
+            )
         x = as_numbers(x, 0, NAMES[operation][0])
     if not (axis is None or type(axis) is int):
         try:  # It goes into a key, which would not tell 1.0 from 1.

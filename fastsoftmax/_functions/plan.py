@@ -84,7 +84,7 @@ def plan_for(
     operation, x, given = Operation(operation), Form(x_dtype, shape, strides), Options(*options)
     second, mask, offset, out, per_row = (form and Form(*form) for form in given[:5])
     reduces = operation is _LOGSUMEXP
-    shape = _checked_shape(operation, x, second, mask)
+    shape = _checked_shape(operation, x, second, mask, offset)
     axes = check.normalise_axes(axis, len(shape))
     if offset:
         check.broadcast(check.real_array(_hollow(offset), "offset"), shape, "offset")
@@ -125,7 +125,7 @@ def plan_for(
 
 
 def _checked_shape(
-    operation: Operation, x: Form, second: Form | None, mask: Form | None
+    operation: Operation, x: Form, second: Form | None, mask: Form | None, offset: Form | None
 ) -> tuple[int, ...]:
     """What the operands broadcast to, once their dtypes have been accepted."""
     if operation in BACKWARD and not second:
@@ -135,7 +135,8 @@ def _checked_shape(
             check.real_array(np.empty(0, form.dtype), name)
     shape = x.shape
     if operation is _LOGSUMEXP:
-        shape = weighted_shape(shape or (1,), second.shape) if second else shape or (1,)
+        shape = enlarged(shape or (1,), second.shape if second else (), "b")
+        shape = enlarged(shape, offset.shape if offset else (), "offset")
     elif second:
         check.broadcast(_hollow(second), shape, "grad")
     if mask:
@@ -143,8 +144,8 @@ def _checked_shape(
     return shape
 
 
-def weighted_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+def enlarged(a: tuple[int, ...], b: tuple[int, ...], name: str) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(a, b)
     except ValueError:
-        raise ValueError(f"b has shape {b}, which does not broadcast with {a}") from None
+        raise ValueError(f"{name} has shape {b}, which does not broadcast with {a}") from None

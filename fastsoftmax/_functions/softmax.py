@@ -113,6 +113,7 @@ def logsumexp(
     where: ArrayLike | None = None,
     out: NDArray | None = None,
     offset: ArrayLike | None = None,
+    temperature: float = 1.0,
 ) -> Any:
     """Compute `log(sum(b * exp(a)))` along `axis`, without overflow.
 
@@ -133,7 +134,9 @@ def logsumexp(
     out : ndarray, optional
         Receives the logarithm.
     offset : array_like, optional
-        Broadcasts to `a`, and is added to it. The sum is not formed.
+        Broadcasts against `a`, and is added to it. The sum is not formed.
+    temperature : float
+        `a + offset` is divided by this positive number.
 
     Returns
     -------
@@ -145,10 +148,10 @@ def logsumexp(
     1000.0
     """
     if b is where is out is offset is None and not (keepdims or return_sign):
-        return without_options(_LOGSUMEXP, a, axis, 1.0)
+        return without_options(_LOGSUMEXP, a, axis, temperature)
     flags = {"keepdims": bool(keepdims), "return_sign": bool(return_sign)}
     return with_options(
-        _LOGSUMEXP, a, axis, 1.0, second=b, where=where, out=out, offset=offset, **flags
+        _LOGSUMEXP, a, axis, temperature, second=b, where=where, out=out, offset=offset, **flags
     )
 
 

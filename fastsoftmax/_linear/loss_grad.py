@@ -53,7 +53,7 @@ def linear_cross_entropy(
     coef : array_like of shape (K, d)
     intercept : array_like of shape (K,), optional
     sample_weight, class_weight, label_smoothing, ignore_index, softcap, z_loss
-        As in `cross_entropy`. Ignored rows of a dense `X` are never read.
+        As in `cross_entropy`. Ignored rows of a dense `X` may hold anything.
     reduction : {"mean", "sum", "none"}
         "mean" divides by the total weight. If that is 0, the loss is NaN.
     dtype : {None, np.float32, np.float64}

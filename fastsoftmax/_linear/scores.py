@@ -44,7 +44,7 @@ def linear_scores(
     temperature : float
         Divides the logits, after `softcap`.
     ignore_index : int, optional
-        Rows with this label give 0, 0, 0 and -1. Those of a dense `X` are never read.
+        Rows with this label give 0, 0, 0 and -1. In a dense `X` they may hold NaN.
 
     Returns
     -------

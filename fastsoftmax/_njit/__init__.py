@@ -5,4 +5,5 @@ Only a few comparisons are compiled into the caller, which links to cached routi
 
 from . import losses as losses
 from . import sampling as sampling
+from . import segments as segments
 from . import softmax as softmax

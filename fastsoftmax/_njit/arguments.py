@@ -102,6 +102,12 @@ def stretched(source: Matrix, own: tuple[int, int]) -> Matrix:
 
 
 @inline
+def spread(value: Any) -> Matrix:
+    """An operand that broadcasts against the input, or an absent one."""
+    return stretched(matrix(value), shape_of(value))
+
+
+@inline
 def joint(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
     """The shape that both broadcast to, if there is one."""
     return b[0] if a[0] == 1 else a[0], b[1] if a[1] == 1 else a[1]

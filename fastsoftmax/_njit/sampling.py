@@ -10,10 +10,12 @@ from numba import types
 from .._functions import sampling as public
 from .._functions.sampling import FLOAT32_TEMPERATURE
 from .._input.dtypes import FLOAT32, FLOAT64
-from .._kernels.memory.blocks import matrix
+from .._kernels.embedded.draw import draw_one
+from .._kernels.memory.blocks import corner, matrix
 from .._kernels.reductions import sampling
-from .._kernels.reductions.sampling import UNDEFINED, Filters, Logits, lay_out, sample_places
+from .._kernels.reductions.sampling import CHUNK, UNDEFINED, Filters, Logits, lay_out, sample_places
 from .._runtime.jit import step
+from .._simd.pointer import stack
 from .arguments import (
     FLOATS,
     WHOLE_NUMBERS,
@@ -23,7 +25,7 @@ from .arguments import (
     check_optional,
     numpy_dtype,
     shape_of,
-    stretched,
+    spread,
 )
 from .calls import Unsupported, compiles, constant, is_none
 from .errors import error_check
@@ -42,7 +44,7 @@ def _drawer(dtype: np.dtype) -> Any:
             shape_of(logits),
             dtype.type(min(max(1 / temperature, least), most)),
         )
-        x, mask = matrix(logits), stretched(matrix(where), shape_of(where))
+        x, mask = matrix(logits), spread(where)
         block_rows, line, n_values = lay_out(x, mask, n_rows, n_entries, like)
         memory, places = np.empty((1, n_values), dtype), np.empty((1, sample_places(line)), np.intp)
         rows, outer = Logits(x, mask, n_rows, n_entries, block_rows), np.empty((3, 0), np.intp)
@@ -52,7 +54,9 @@ def _drawer(dtype: np.dtype) -> Any:
 
 
 @cache
-def _sampler(dtype: np.dtype, is_matrix: bool, has_size: bool, may_widen: bool) -> Any:
+def _sampler(
+    dtype: np.dtype, is_matrix: bool, has_size: bool, may_widen: bool, is_plain: bool
+) -> Any:
     draw, draw_in_float64 = _drawer(dtype), _drawer(FLOAT64)
     may_raise = error_check()
 
@@ -85,12 +89,24 @@ def _sampler(dtype: np.dtype, is_matrix: bool, has_size: bool, may_widen: bool) 
         if not 0 < temperature < inf and may_raise():
             raise ValueError("temperature must be positive and finite")
 
+        is_usual = 1 / FLOAT32_TEMPERATURE < temperature < FLOAT32_TEMPERATURE
+        if is_plain and is_usual and n_entries <= CHUNK:
+            found = np.empty(n_rows, np.intp) if is_matrix else stack(np.intp(0), 1)
+            for i in range(n_rows):
+                x, mask = corner(matrix(logits), i, 0), corner(spread(where), i, 0)
+                found[i] = draw_one(
+                    n_entries, x, mask, 1 / temperature, rng.random(), dtype.type(0)
+                )
+                if found[i] == UNDEFINED and may_raise():
+                    raise ValueError("a row of logits has no probabilities to choose by")
+            return found if is_matrix else found[0]
+
         seeds, draws = np.empty(n_rows), np.full((max(n_draws, 1), n_rows), UNDEFINED, np.intp)
         for i in range(n_rows):
             seeds[i] = rng.random()
         arguments = logits, np.float64(temperature), filters, where, seeds.view(np.uint64), draws
         if is_valid and 0 < temperature < inf:
-            if may_widen and not 1 / FLOAT32_TEMPERATURE < temperature < FLOAT32_TEMPERATURE:
+            if may_widen and not is_usual:
                 draw_in_float64(*arguments)
             else:
                 draw(*arguments)
@@ -128,4 +144,6 @@ def _sample(
         raise Unsupported(f"rng must be a np.random.Generator, not {rng}")
     dtype = numpy_dtype(logits)
     may_widen = dtype == FLOAT32 and constant(temperature) != 1
-    return _sampler(dtype, logits.ndim == 2, not is_none(size), may_widen)
+    is_plain = all(map(is_none, (top_k, top_p, min_p, size)))
+    is_plain &= is_none(where) or numpy_dtype(where).itemsize == 1
+    return _sampler(dtype, logits.ndim == 2, not is_none(size), may_widen, is_plain)

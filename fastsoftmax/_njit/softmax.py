@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numpy import uint8
 
 from .._functions import softmax as public
 from .._functions.plan import LEAST_TEMPERATURE
 from .._input.dtypes import FLOAT32, LEAST_SAFE, MOST_SAFE
-from .._kernels.embedded.matrices import GUARDED, TOGETHER, Operands, fill, turned
-from .._kernels.embedded.one_row import ROW, line
-from .._kernels.embedded.pairs import PAIR
+from .._kernels.embedded.matrices import GUARDED, ONE_BY_ONE, Operands, fill, turned
 from .._kernels.formulas import passes
 from .._kernels.formulas.passes import Passes
 from .._kernels.memory.blocks import Matrix, matrix
@@ -33,6 +30,7 @@ from .arguments import (
     ndim_of,
     numpy_dtype,
     shape_of,
+    spread,
     stretched,
 )
 from .calls import Unsupported, compiles, constant, is_none
@@ -45,7 +43,6 @@ def _reducer(
     ndim: int,
     dtype: np.dtype,
     is_native: bool,
-    is_masked: bool,
     is_heated: bool,
     has_offset: bool,
     has_totals: bool,
@@ -55,15 +52,10 @@ def _reducer(
     `is_native` if every operand has that dtype, and any mask is of bytes. `is_heated` unless the
     temperature is known to be 1. The `totals` are `logsumexp_out`.
     """
-    in_place, guarded = ROW[function].in_place, GUARDED[function]
-    together: Any = TOGETHER.get(function)
-    pair: Any = PAIR.get(function)
-    may_be_pair = bool(pair and not is_masked)
+    one_by_one, guarded = ONE_BY_ONE[function], GUARDED[function]
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
-    is_matrix, has_second = ndim == 2, weighted or not function.shifts
-    is_plain, may_widen = not (has_offset or has_totals), is_heated and dtype == FLOAT32
-    one_row = is_plain and is_native and not is_matrix
-    plain_rows = bool(is_plain and is_matrix and together and not is_masked)
+    is_matrix = ndim == 2
+    takes_rows, may_widen = is_native and not has_totals, is_heated and dtype == FLOAT32
     may_raise = error_check()
     misfit = f"{'b' if weighted else 'grad'} does not broadcast to the shape of the input"
 
@@ -78,23 +70,17 @@ def _reducer(
         offset: Any,
         totals: Any,
     ) -> None:
-        shape, source, others = shape_of(x), matrix(x), matrix(x)
+        shape, source = shape_of(x), matrix(x)
         if weighted:
             source, shape = stretched(source, shape), joint(shape, shape_of(second))
-        if has_second:
-            others = stretched(matrix(second), shape_of(second))
-            if not broadcasts(shape_of(second), shape):
-                raise ValueError(misfit)
-        mask = matrix(where)
-        if is_masked:
-            mask = stretched(mask, shape_of(where))
-            if not broadcasts(shape_of(where), shape):
-                raise ValueError("where does not broadcast to the shape of the input")
-        extra = matrix(offset)
-        if has_offset:
-            extra = stretched(extra, shape_of(offset))
-            if not broadcasts(shape_of(offset), shape):
-                raise ValueError("offset does not broadcast to the shape of the input")
+        if reduces and has_offset:
+            source, shape = stretched(source, shape), joint(shape, shape_of(offset))
+        if not broadcasts(shape_of(second), shape):
+            raise ValueError(misfit)
+        if not broadcasts(shape_of(where), shape):
+            raise ValueError("where does not broadcast to the shape of the input")
+        if not broadcasts(shape_of(offset), shape):
+            raise ValueError("offset does not broadcast to the shape of the input")
         inverse_temperature = 1 / (
             LEAST_TEMPERATURE if temperature < LEAST_TEMPERATURE else np.float64(temperature)
         )
@@ -119,36 +105,18 @@ def _reducer(
         if is_heated and not 0 < temperature < inf:
             if may_raise():
                 raise ValueError("temperature must be positive and finite")
-            fill(result, shape, nan)
+            fill(matrix(out), wanted, nan)
             fill(matrix(totals), shape_of(totals), nan)
             return
 
         safe_in_float32 = LEAST_SAFE < temperature < MOST_SAFE if may_widen else True
-        if one_row and safe_in_float32:
-            lines = line(source, like), line(others, like), line(mask, uint8(0))
-            is_pair = shape[1] == 2 and inverse_temperature == 1
-            if may_be_pair and is_pair and pair(lines[0], line(result, like)):
-                return
-            if in_place(
-                shape[1], lines[0], lines[1], lines[2], inverse_temperature, line(result, like)
-            ):
-                return
-        operands = Operands(
-            source, others if has_second else matrix(None), mask, extra, result, per_row
-        )
+        operands = Operands(source, spread(second), spread(where), spread(offset), result, per_row)
         if is_matrix and down:
             shape, operands = (shape[1], shape[0]), turned(operands)
-        if (
-            plain_rows
-            and safe_in_float32
-            and not whole
-            and together(shape, operands.x, operands.out, inverse_temperature, like)
-        ):
-            return
         if may_widen and not safe_in_float32:
             guarded(shape, whole, operands, inverse_temperature, np.float64(0))
-            return
-        guarded(shape, whole, operands, inverse_temperature, like)
+        elif not (takes_rows and one_by_one(shape, whole, operands, inverse_temperature, like)):
+            guarded(shape, whole, operands, inverse_temperature, like)
 
     return reduce
 
@@ -178,17 +146,17 @@ def _choose(
     offset: Any = types.none,
     totals: Any = types.none,
 ) -> Any:
-    ndim = max(map(ndim_of, inputs))
+    ndim = max(map(ndim_of, [*inputs, offset] if function.store is None else inputs))
     if not (is_none(axis) or isinstance(axis, types.Integer)):
         raise Unsupported(f"axis must be None or an integer, not {axis}")
     check_optional("where", where, range(ndim + 1), WHOLE_NUMBERS)
-    is_native = all(numpy_dtype(each) == dtype for each in inputs)
+    check_optional("offset", offset, range(min(ndim, 2) + 1), NUMBERS)
+    is_native = all(is_none(each) or numpy_dtype(each) == dtype for each in [*inputs, offset])
     is_native &= is_none(where) or numpy_dtype(where).itemsize == 1
-    check_optional("offset", offset, range(ndim + 1), NUMBERS)
     if not is_none(totals):
         own = numpy_dtype(totals) if isinstance(getattr(totals, "dtype", None), FLOATS) else dtype
         check_out(totals, 0 if is_none(axis) else ndim - 1, own, "logsumexp_out")
-    flags = not is_none(where), is_heated, not is_none(offset), not is_none(totals)
+    flags = is_heated, not is_none(offset), not is_none(totals)
     return _reducer(function, ndim, dtype, is_native, *flags)
 
 
@@ -198,35 +166,29 @@ def _joint_dtype(*kinds: Any) -> np.dtype:
 
 
 @cache
-def _forward(reduce: Any, dtype: np.dtype, has_out: bool) -> Any:
-    def into_out(
+def _forward(reduce: Any, dtype: np.dtype, allocates: bool) -> Any:
+    def forward(
         x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, totals: Any
     ) -> Any:
-        reduce(x, None, axis, temperature, where, out, offset, totals)
-        return out
-
-    def allocating(
-        x: Any, axis: Any, temperature: Any, where: Any, out: Any, offset: Any, totals: Any
-    ) -> Any:
-        result = np.empty(x.shape, dtype)
+        result = np.empty(x.shape, dtype) if allocates else out
         reduce(x, None, axis, temperature, where, result, offset, totals)
-        return result
+        if allocates:
+            return result
+        return out  # A step that does not allocate may return an array only by its argument's name.
 
-    return step(into_out) if has_out else step(allocating, allocates=True)
+    return step(forward, allocates)
 
 
 @cache
-def _backward(reduce: Any, dtype: np.dtype, has_out: bool) -> Any:
-    def into_out(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-        reduce(x, grad, axis, temperature, where, out, None, None)
+def _backward(reduce: Any, dtype: np.dtype, allocates: bool) -> Any:
+    def backward(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
+        result = np.empty(x.shape, dtype) if allocates else out
+        reduce(x, grad, axis, temperature, where, result, None, None)
+        if allocates:
+            return result
         return out
 
-    def allocating(x: Any, grad: Any, axis: Any, temperature: Any, where: Any, out: Any) -> Any:
-        result = np.empty(x.shape, dtype)
-        reduce(x, grad, axis, temperature, where, result, None, None)
-        return result
-
-    return step(into_out) if has_out else step(allocating, allocates=True)
+    return step(backward, allocates)
 
 
 def _choose_forward(
@@ -243,7 +205,7 @@ def _choose_forward(
     check_number("temperature", temperature)
     check_out(out, x.ndim, dtype := _joint_dtype(x, offset))
     reduce = _choose(function, [x], axis, where, dtype, constant(temperature) != 1, offset, totals)
-    return _forward(reduce, dtype, not is_none(out))
+    return _forward(reduce, dtype, is_none(out))
 
 
 def _choose_backward(
@@ -262,7 +224,7 @@ def _choose_backward(
     dtype = np.promote_types(numpy_dtype(x), numpy_dtype(grad))
     check_out(out, x.ndim, dtype)
     reduce = _choose(function, [x, grad], axis, where, dtype, constant(temperature) != 1)
-    return _backward(reduce, dtype, not is_none(out))
+    return _backward(reduce, dtype, is_none(out))
 
 
 @compiles(public.softmax)
@@ -298,42 +260,53 @@ def _log_softmax_backward(
 def _summing(reduce: Any, dtype: np.dtype, ndim: int, result_ndim: int, has_out: bool) -> Any:
     first_axis = 2 - result_ndim
 
-    def as_scalar(
-        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
+    def logsumexp(
+        a: Any,
+        axis: Any,
+        b: Any,
+        keepdims: Any,
+        where: Any,
+        out: Any,
+        offset: Any,
+        temperature: Any,
     ) -> Any:
-        result = stack_scalar(dtype.type(0))
-        reduce(a, b, axis, 1.0, where, result, offset, None)
+        result: Any
+        if has_out:
+            result = out
+        elif result_ndim:
+            (n_rows, n_columns), kept = (
+                joint(joint(shape_of(a), shape_of(b)), shape_of(offset)),
+                (1, 1),
+            )
+            if axis is not None and ndim == 2:
+                kept = (1, n_columns) if axis % 2 == 0 else (n_rows, 1) if keepdims else (1, n_rows)
+            result = np.empty(kept[first_axis:], dtype)
+        else:
+            result = stack_scalar(dtype.type(0))
+        reduce(a, b, axis, temperature, where, result, offset, None)
+        if has_out:
+            return out
+        if result_ndim:
+            return result
         return pointer(result)[0]
 
-    def into_out(
-        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
-    ) -> Any:
-        reduce(a, b, axis, 1.0, where, out, offset, None)
-        return out
-
-    def allocating(
-        a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any
-    ) -> Any:
-        (n_rows, n_columns), kept = joint(shape_of(a), shape_of(b)), (1, 1)
-        if axis is not None and ndim == 2:
-            kept = (1, n_columns) if axis % 2 == 0 else (n_rows, 1) if keepdims else (1, n_rows)
-        result: Any = np.empty(kept[first_axis:], dtype)
-        reduce(a, b, axis, 1.0, where, result, offset, None)
-        return result
-
-    return step(into_out) if has_out else step(allocating, True) if result_ndim else step(as_scalar)
+    return step(logsumexp, allocates=bool(result_ndim) and not has_out)
 
 
 @compiles(public.logsumexp)
-def _logsumexp(a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any) -> Any:
+def _logsumexp(
+    a: Any, axis: Any, b: Any, keepdims: Any, where: Any, out: Any, offset: Any, temperature: Any
+) -> Any:
     check_array("a", a, (1, 2), FLOATS)
     check_optional("b", b, range(3))
+    check_optional("offset", offset, range(3), NUMBERS)
+    check_number("temperature", temperature)
     if constant(keepdims) is NotImplemented:
         raise Unsupported("keepdims must be written as True or False: it sets the result's type")
     inputs = [a] if is_none(b) else [a, b]
-    dtype, ndim = _joint_dtype(*inputs, offset), max(map(ndim_of, inputs))
+    dtype, ndim = _joint_dtype(*inputs, offset), max(map(ndim_of, [*inputs, offset]))
     result_ndim = ndim if constant(keepdims) else 0 if is_none(axis) else ndim - 1
     check_out(out, result_ndim, dtype)
     function = passes.LOGSUMEXP if is_none(b) else passes.WEIGHTED_LOGSUMEXP
-    reduce = _choose(function, inputs, axis, where, dtype, False, offset)
+    reduce = _choose(function, inputs, axis, where, dtype, constant(temperature) != 1, offset)
     return _summing(reduce, dtype, ndim, result_ndim, not is_none(out))

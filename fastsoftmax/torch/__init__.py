@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._kernels.linear import token_formulas as _column
 from .._linear.scores import Scores
-from . import _divergence, _linear_loss, _logits, _scores
+from . import _divergence, _linear_loss, _logits, _scores, _segments
 from ._checks import check_constants, check_layer, check_shape, check_tensors, needs_grad
 from ._gradients import is_chunked
 from ._tensors import rows_of, working_dtype
@@ -19,6 +19,7 @@ __all__ = [
     "linear_cross_entropy",
     "linear_kl_div",
     "linear_scores",
+    "segment_softmax",
 ]
 
 _IGNORED = -100  # PyTorch's default `ignore_index`
@@ -119,7 +120,7 @@ def linear_scores(
     input : Tensor of shape (..., d)
     linear_weight : Tensor of shape (K, d)
     target : Tensor of shape (...)
-        Labels. A row whose label is `ignore_index` gives 0, 0, 0 and -1, and is never read.
+        Labels. A row whose label is `ignore_index` gives 0, 0, 0 and -1, and may hold NaN.
     linear_bias, temperature, softcap, ignore_index
         As in `fastsoftmax.linear_scores`.
 
@@ -183,7 +184,7 @@ def linear_kl_div(
         0 gives `KL(t || s)`, and 1 gives `KL(s || t)`. Between them the result is
         `beta * KL(t || m) + (1 - beta) * KL(s || m)`, where `m = beta * t + (1 - beta) * s`.
     where : boolean Tensor of shape (...), optional
-        The rows that count. The others give 0, and are never read.
+        The rows that count. The others give 0, and may hold NaN.
     reduction : {"mean", "batchmean", "sum", "none"}
         "mean" divides by the rows that count. That is `kl_div`'s "batchmean" of those rows. As in
         PyTorch, "batchmean" of a batch of sequences without `where` divides by the sequences.
@@ -270,6 +271,26 @@ def cross_entropy(
         raise ValueError("ignore_index is for labels, but target holds probabilities")
     settings = reduction, ignore_index, label_smoothing, None, 0.0
     return _cross_entropy(input, target, weight, settings, None)
+
+
+def segment_softmax(src: Tensor, index: Tensor | None = None, ptr: Tensor | None = None) -> Tensor:
+    """`fastsoftmax.segment_softmax`, with its gradient, in the terms of PyTorch Geometric.
+
+    Parameters
+    ----------
+    src : Tensor of shape (m,) or (m, h)
+    index, ptr : integer Tensors, of which exactly one is given
+        Each entry's segment, in any order; or where each segment starts, and then `m`.
+
+    Examples
+    --------
+    >>> segment_softmax(torch.zeros(3), torch.tensor([0, 1, 0]))
+    tensor([0.5000, 1.0000, 0.5000])
+    """
+    check_tensors(src=src, index=index, ptr=ptr)
+    if (index is None) == (ptr is None):
+        raise TypeError("exactly one of index and ptr must say what the segments are")
+    return _segments.operation(src, index, ptr)
 
 
 class LinearCrossEntropyLoss(torch.nn.Module):

@@ -8,8 +8,8 @@ from torch.autograd.forward_ad import unpack_dual
 
 from ._tensors import FLOATS
 
-_OPTIONAL = "weight", "linear_bias", "teacher_bias", "where"
-_CONSTANT = "target", "weight", "where"  # which need not be floats, and can have no gradient
+_OPTIONAL = "weight", "linear_bias", "teacher_bias", "where", "index", "ptr"
+_CONSTANT = "target", "weight", "where", "index", "ptr"  # They need not be floats.
 
 
 def needs_grad(tensor: Tensor | None) -> bool:

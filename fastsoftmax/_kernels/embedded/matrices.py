@@ -1,4 +1,8 @@
-"""The array functions on the rows of a matrix, or on the whole of it, with any operands."""
+"""The array functions on the rows of a matrix, or on the whole of it, with any operands.
+
+Rows go one by one if they are few, or long and contiguous. Otherwise they are streamed, as in a
+call from Python, which costs a few hundred nanoseconds to set up.
+"""
 
 from collections.abc import Callable
 from math import inf
@@ -9,24 +13,22 @@ from numpy import float64, intp, uint8
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
-from ..._simd.convert import SIZE_BITS, kind_of, write
-from ..._simd.pointer import Pointer, as_table, lanes, stack
+from ..._simd.convert import SIZE_BITS, write
+from ..._simd.held import MOST_HELD
+from ..._simd.pointer import as_table, lanes, stack
 from ..block_sizes import SHORT_ROW
 from ..formulas import passes
 from ..formulas.passes import Passes
-from ..formulas.softmax import Operation
-from ..linalg.products import add_multiple
-from ..memory.blocks import Matrix, corner, direct_rows, flipped, is_direct, read_block, write_block
+from ..memory.blocks import Matrix, corner, flipped
 from ..memory.overlap import deliver, draft_of, may_overlap, overlaps
 from ..memory.panels import OUTER_AXES, Panels, block_size, runs_along
-from ..reductions.columns import ACROSS, SHORT
-from ..reductions.rows import ALONG
-from ..reductions.streaming import LOOPS, N_BUFFERS, STATISTICS, apply_mask
+from ..reductions.streaming import LOOPS, N_BUFFERS, STATISTICS
 from ..variants import variant
-from .one_row import ROW, line
+from .one_row import ROW, Row, line
+from .pairs import PAIR
 
-FEW_ROWS = 8  # fewer than this would leave most lanes empty, and are quicker one by one
-CAPACITY = 1024  # of a block, whose buffers are on the stack
+FEW_ROWS = 16
+CAPACITY = 2048  # of a block, whose buffers are on the stack
 SCRATCH = 2 * CAPACITY * N_BUFFERS
 N_LINES, N_COLUMNS = STATISTICS + 2, OUTER_AXES + 1  # of a table with one outer axis
 TABLE = N_LINES * N_COLUMNS
@@ -44,15 +46,14 @@ class Operands(NamedTuple):
 
 
 @inline
-def from_row(operands: Operands, row: int) -> Operands:
-    x, second, mask, offset, out, logsumexp_out = operands
-    return Operands(
-        corner(x, row, 0),
-        corner(second, row, 0),
-        corner(mask, row, 0),
-        corner(offset, row, 0),
-        corner(out, row, 0),
-        corner(logsumexp_out, row, 0),
+def row_of(operands: Operands, i: int, like: Any) -> Row:
+    x, second, mask, offset, out, _ = operands
+    return Row(
+        line(corner(x, i, 0), like),
+        line(corner(second, i, 0), like),
+        line(corner(mask, i, 0), uint8(0)),
+        line(corner(offset, i, 0), like),
+        line(corner(out, i, 0), like),
     )
 
 
@@ -102,43 +103,32 @@ def tabulate(
     return Panels(is_along, n_rows, n_entries, panel, chunk, n_panels, n_chunks, OUTER_AXES, n_rows)
 
 
-def _by_copying(function: Passes) -> Callable[..., None]:
-    contiguous, masked, nothing = ROW[function].contiguous, function.masked, function.nothing
-    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
-
-    @routine
-    @variant(function.name)
-    def by_copying(
-        n: int, operands: Operands, inverse_temperature: float, scratch: Pointer
-    ) -> None:
-        """One row that fits a block. For that, the stream's bookkeeping would double the time."""
-        x, second, mask = (scratch, n), (scratch + CAPACITY, n), (scratch + 2 * CAPACITY, n)
-        read_block(operands.x, 1, n, x)
-        if operands.offset.address:
-            read_block(operands.offset, 1, n, second)
-            add_multiple(x[0], 1.0, second[0], n)
-        if operands.second.address:
-            read_block(operands.second, 1, n, second)
-        if operands.mask.address:
-            read_block(operands.mask, 1, n, mask)
-            apply_mask(x, mask, 1, n, nothing, x)
-            apply_mask(second, mask, int(operands.second.address != 0), n, 0.0, second)
-        if weighted:  # an entry of zero weight must not set the shift
-            apply_mask(x, second, 1, n, nothing, x)
-        contiguous(n, x[0], second[0], inverse_temperature, x[0])
-        if operands.mask.address and not reduces:
-            apply_mask(x, mask, 1, n, masked, x)
-        write_block(operands.out, 1, 1 if reduces else n, x)
-
-    return by_copying
+@inline
+def is_spoilt(
+    shape: tuple[int, int], by_row: tuple[int, int], reduces: bool, operands: Operands
+) -> bool:
+    """Whether a result overlaps an input, other than entry for entry."""
+    x, second, mask, offset, out, totals = operands
+    out_shape = by_row if reduces else shape
+    return (
+        _spoils(out, out_shape, totals, by_row, x, shape)
+        or _spoils(out, out_shape, totals, by_row, second, shape)
+        or _spoils(out, out_shape, totals, by_row, mask, shape)
+        or _spoils(out, out_shape, totals, by_row, offset, shape)
+    )
 
 
-def _one_by_one(function: Passes) -> Callable[..., None]:
-    in_place, take_parts = ROW[function].in_place, LOOPS[function]
-    by_copying = _by_copying(function)
-    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
+@inline
+def _spoils(
+    out: Matrix, out_shape: tuple, totals: Matrix, by_row: tuple, source: Matrix, shape: tuple
+) -> bool:
+    return overlaps(out, out_shape, source, shape) or may_overlap(source, shape, totals, by_row)
 
-    @routine
+
+def _one_by_one(function: Passes) -> Callable[..., bool]:
+    pair, one_row, reduces = PAIR[function], ROW[function], function.store is None
+
+    @inline
     @variant(function.name)
     def one_by_one(
         shape: tuple[int, int],
@@ -146,11 +136,43 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
         operands: Operands,
         inverse_temperature: float,
         like: Any,
-    ) -> None:
-        """Take rows one by one where they lie, or else stream them as Python's calls do.
+    ) -> bool:
+        """For operands of the dtype of `like`, and a mask of bytes. False if nothing was done."""
+        n_rows, n_entries = shape
+        if whole and not (n_rows == 1 or is_one_row(n_entries, operands)):
+            return False
+        if whole:
+            n_rows, n_entries = 1, n_rows * n_entries
+        elif n_rows > 1:
+            is_contiguous = operands.x.column_stride == operands.x.kind & SIZE_BITS
+            are_long = is_contiguous and n_entries > SHORT_ROW
+            is_quick = are_long or (n_rows <= FEW_ROWS and n_entries <= MOST_HELD)
+            if not is_quick or is_spoilt(shape, (n_rows, 1), reduces, operands):
+                return False
+        for i in range(n_rows):
+            row = row_of(operands, i, like)
+            is_done = n_entries == 2 and pair(row, inverse_temperature)
+            if not (is_done or one_row(n_entries, row, inverse_temperature)):
+                return False  # Only the first row can fail, since they are all laid out alike.
+        return True
 
-        It computes in the dtype of `like`. `out` is an input's very entries, or apart from it.
-        """
+    return one_by_one
+
+
+def _streamed(function: Passes) -> Callable[..., None]:
+    take_parts = LOOPS[function]
+    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
+
+    @routine
+    @variant(function.name)
+    def streamed(
+        shape: tuple[int, int],
+        whole: bool,
+        operands: Operands,
+        inverse_temperature: float,
+        like: Any,
+    ) -> None:
+        """In the dtype of `like`. `out` is an input's very entries, or apart from it."""
         n_rows, n_entries = shape
         if n_rows * n_entries == 0:
             fill(
@@ -165,36 +187,16 @@ def _one_by_one(function: Passes) -> Callable[..., None]:
             n_rows, n_entries, whole = 1, n_rows * n_entries, False
         if whole and n_entries < min(n_rows, lanes(like)):
             n_rows, n_entries, operands = n_entries, n_rows, turned(operands)
-        x, second, mask, offset, out, logsumexp_out = operands
-        is_plain = (
-            x.kind == out.kind == kind_of(like)
-            and (second.kind == x.kind or not second.address)
-            and (mask.kind & SIZE_BITS == 1 or not mask.address)
-            and not (whole or offset.address or logsumexp_out.address)
-        )
-        while is_plain and n_rows:
-            entries, result = line(operands.x, like), line(operands.out, like)
-            others = line(operands.second, like) if second.address else entries
-            shown = line(operands.mask, uint8(0))
-            if not in_place(n_entries, entries, others, shown, inverse_temperature, result):
-                break
-            n_rows, operands = n_rows - 1, from_row(operands, 1)
         scratch = stack(float64(0) if weighted else like, SCRATCH)
-        if n_rows == 1 and n_entries <= CAPACITY and not logsumexp_out.address:
-            by_copying(n_entries, operands, inverse_temperature, scratch)
-        elif n_rows:
-            memory = stack(intp(0), TABLE)
-            table = as_table(memory, N_LINES, N_COLUMNS)
-            panels = tabulate((n_rows, n_entries), whole, operands, lanes(scratch), table)
-            take_parts(
-                table, panels, (0, panels.n_panels), 1, True, True, inverse_temperature, scratch
-            )
+        table = as_table(stack(intp(0), TABLE), N_LINES, N_COLUMNS)
+        panels = tabulate((n_rows, n_entries), whole, operands, lanes(scratch), table)
+        take_parts(table, panels, (0, panels.n_panels), 1, True, True, inverse_temperature, scratch)
 
-    return one_by_one
+    return streamed
 
 
 def _guarded(function: Passes) -> Callable[..., None]:
-    reduces, one_by_one = function.store is None, ONE_BY_ONE[function]
+    reduces, streamed = function.store is None, STREAMED[function]
 
     @variant(function.name)
     def guarded(
@@ -204,21 +206,16 @@ def _guarded(function: Passes) -> Callable[..., None]:
         inverse_temperature: float,
         like: Any,
     ) -> None:
-        """`one_by_one` for results that may overlap the inputs in any way."""
-        x, second, mask, offset, out, totals = operands
-        by_row, is_spoilt = (1 if whole else shape[0], 1), False
-        out_shape = by_row if reduces else shape
-        for source in x, second, mask, offset:
-            is_spoilt |= overlaps(out, out_shape, source, shape)
-            is_spoilt |= may_overlap(source, shape, totals, by_row)
-        if not is_spoilt:
-            one_by_one(shape, whole, operands, inverse_temperature, like)
+        """`streamed` for results that may overlap the inputs in any way."""
+        (x, second, mask, offset, out, totals), by_row = operands, (1 if whole else shape[0], 1)
+        if not is_spoilt(shape, by_row, reduces, operands):
+            streamed(shape, whole, operands, inverse_temperature, like)
             return
-        memory = np.empty(out_shape, type(like))
+        memory = np.empty(by_row if reduces else shape, type(like))
         lines = np.empty(by_row, type(like)) if totals.address else memory
         drafts = draft_of(memory, out), draft_of(lines, totals) if totals.address else totals
         operands = Operands(x, second, mask, offset, drafts[0], drafts[1])
-        one_by_one(shape, whole, operands, inverse_temperature, like)
+        streamed(shape, whole, operands, inverse_temperature, like)
         deliver(memory, out)
         if totals.address:
             deliver(lines, totals)
@@ -226,38 +223,6 @@ def _guarded(function: Passes) -> Callable[..., None]:
     return routine(guarded, allocates=True)
 
 
-def _together(operation: Operation) -> Callable[..., bool]:
-    along_rows, short_rows, across_rows = ALONG[operation], SHORT[operation], ACROSS[operation]
-    reduces = operation is Operation.LOGSUMEXP
-
-    @routine
-    @variant(operation.name)
-    def together(
-        shape: tuple[int, int], x: Matrix, out: Matrix, inverse_temperature: float, like: Any
-    ) -> bool:
-        """Run a loop that Python's calls use. False if none suits, and nothing was written."""
-        n_rows, n_entries = shape
-        if n_rows < FEW_ROWS or n_entries == 0:
-            return False
-        if overlaps(out, (n_rows, 1 if reduces else n_entries), x, shape):
-            return False
-        side_by_side = is_direct(flipped(out), like)
-        if is_direct(x, like) and (reduces or is_direct(out, like)):
-            rows, results = direct_rows(x, like), direct_rows(out, like)
-            if n_entries <= min(n_rows, SHORT_ROW) and (side_by_side or not reduces):
-                short_rows(n_rows, n_entries, rows, results, inverse_temperature)
-            else:
-                along_rows(n_rows, n_entries, rows, results, inverse_temperature)
-            return True
-        if is_direct(flipped(x), like) and side_by_side:
-            rows, results = direct_rows(flipped(x), like), direct_rows(flipped(out), like)
-            across_rows(n_rows, n_entries, rows, results, inverse_temperature)
-            return True
-        return False
-
-    return together
-
-
 ONE_BY_ONE = {function: _one_by_one(function) for function in ROW}
+STREAMED = {function: _streamed(function) for function in ROW}
 GUARDED = {function: _guarded(function) for function in ROW}
-TOGETHER = {passes.OF_OPERATION[operation]: _together(operation) for operation in ALONG}

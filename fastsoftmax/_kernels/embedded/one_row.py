@@ -5,11 +5,11 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
-from numpy import float64
+from numpy import float64, uint8
 
 from ..._runtime.jit import inline, routine
 from ..._simd.held import MOST_HELD, load_lanes, on_held_strips, store_lanes
-from ..._simd.pointer import Pointer, to_address
+from ..._simd.pointer import Pointer, stack, to_address
 from ..._simd.strip import Strip, along
 from ..._simd.vector import Vector, first_lane, splat, where
 from ..formulas import passes
@@ -18,6 +18,7 @@ from ..formulas.passes import Passes, Strips
 from ..memory.blocks import Matrix, direct_rows, flipped
 from ..variants import variant
 
+MOST_COPIED = 1024  # entries, on the stack
 DECLINED = -1.0  # in place of a loss, which is never negative
 
 Line: TypeAlias = tuple[Pointer, int]  # the first entry, and the elements between entries
@@ -70,8 +71,11 @@ def log_softmax(strips: Strips, inverse_temperature: float) -> None:
 
 @inline
 def logsumexp(strips: Strips, inverse_temperature: float) -> None:
-    top, peak, rest = formula.statistic_of(strips[0], 1.0)
-    strips[2][0] = top + log_total(peak, rest)
+    if inverse_temperature == 1:  # As a constant, it spares the usual call a product.
+        top, peak, rest = formula.statistic_of(strips[0], 1.0)
+    else:
+        top, peak, rest = formula.statistic_of(strips[0], inverse_temperature)
+    strips[2][0] = top * inverse_temperature + log_total(peak, rest)
 
 
 @inline
@@ -86,8 +90,8 @@ def log_of_sum(top: Vector, peak: Vector, rest: Vector) -> Vector:
 def weighted_logsumexp(strips: Strips, inverse_temperature: float) -> None:
     x, b, out = strips
     top = formula.find_max(x)
-    peak, rest = formula.sum_weighted_exp(x, b, top)
-    out[0] = log_of_sum(top, peak, rest)
+    peak, rest = formula.sum_weighted_exp(x, b, top, inverse_temperature)
+    out[0] = log_of_sum(top * inverse_temperature, peak, rest)
 
 
 @inline
@@ -112,17 +116,46 @@ def suits_vectors(n: int, x: Line, out: Line) -> bool:
     return x[1] == 1 and out[1] == 1 and not 0 < distance < size
 
 
-class RowRoutines(NamedTuple):
-    """Both take `(n, x, second, ..., inverse_temperature, out)`. `second` is `b` or `grad`."""
+class Row(NamedTuple):
+    """The entries of one row, of the computation's dtype. An absent line has a null pointer."""
 
-    in_place: Callable[..., bool]  # takes lines and a mask. False if the row must be copied first
-    contiguous: Callable[..., None]  # takes pointers to entries that all take part
+    x: Line
+    second: Line  # `b` or `grad`
+    mask: Line  # of bytes
+    offset: Line
+    out: Line
 
 
-def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> RowRoutines:
+@inline
+def is_given(entries: Line) -> bool:
+    return to_address(entries[0]) != 0
+
+
+def _row_routine(function: Passes, compute: Callable[[Strips, float], None]) -> Callable[..., bool]:
     nothing, masked = function.nothing, function.masked
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     has_second = weighted or not function.shifts
+
+    @on_held_strips
+    @inline
+    def short(entries: Strip, other: Strip, n: int, args: tuple) -> None:
+        (x, second, mask, offset, out), inverse_temperature = args
+        entries[0], shown = load_lanes(entries, x[0], x[1], n, nothing), splat(entries, 1.0)
+        if is_given(offset):
+            entries[0] = entries[0] + load_lanes(entries, offset[0], offset[1], n, 0.0)
+        if has_second:
+            other[0] = load_lanes(entries, second[0], second[1], n, 0.0)
+        if is_given(mask):
+            shown = load_lanes(entries, mask[0], mask[1], n, 0.0)
+            entries[0] = where(shown == 0.0, nothing, entries[0])
+            other[0] = where(shown == 0.0, 0.0, other[0])
+        if weighted:  # An entry of zero weight must not set the shift.
+            entries[0] = where(other[0] == 0.0, nothing, entries[0])
+        compute((entries, other, entries), inverse_temperature)
+        if reduces:
+            out[0][0] = first_lane(entries[0])
+        else:
+            store_lanes(out[0], out[1], n, where(shown == 0.0, masked, entries[0]))
 
     @routine
     @variant(function.name)
@@ -132,47 +165,72 @@ def _routines(function: Passes, compute: Callable[[Strips, float], None]) -> Row
         result = along(out, 1 if reduces else n, nothing)
         compute((along(x, n, nothing), along(second, n, 0.0), result), inverse_temperature)
 
-    @on_held_strips
-    @inline
-    def short(row: Strip, other: Strip, n: int, args: tuple) -> None:
-        x, second, mask, inverse_temperature, out = args
-        row[0], shown = load_lanes(row, x[0], x[1], n, nothing), splat(row, 1.0)
+    @routine
+    @variant(function.name)
+    def long(n: int, row: Row, inverse_temperature: float) -> bool:
+        """On the row where it lies if that is plain, or else on a copy that has its options."""
+        x, second, mask, offset, out = row
+        if not (weighted or is_given(mask) or is_given(offset)):
+            fits = x[1] == 1 if reduces else suits_vectors(n, x, out)
+            if fits and (not has_second or suits_vectors(n, second, out)):
+                contiguous(n, x[0], second[0], inverse_temperature, out[0])
+                return True
+        if n > MOST_COPIED:
+            return False
+        # Weights are worked in float64, where no exponential that matters underflows.
+        entries = stack(float64(0) if weighted else x[0], MOST_COPIED)
+        others, shown = stack(entries, MOST_COPIED), stack(uint8(0), MOST_COPIED)
+        gather(x, n, entries)
+        if is_given(offset):
+            gather(offset, n, others)
+            for j in range(n):
+                entries[j] += others[j]
         if has_second:
-            other[0] = load_lanes(row, second[0], second[1], n, 0.0)
-        if to_address(mask[0]):
-            shown = load_lanes(row, mask[0], mask[1], n, 0.0)
-            row[0] = where(shown == 0.0, nothing, row[0])
-            other[0] = where(shown == 0.0, 0.0, other[0])
-        if weighted:  # an entry of zero weight must not set the shift
-            row[0] = where(other[0] == 0.0, nothing, row[0])
-        compute((row, other, row), inverse_temperature)
-        if reduces:
-            out[0][0] = first_lane(row[0])
-        else:
-            store_lanes(out[0], out[1], n, where(shown == 0.0, masked, row[0]))
+            gather(second, n, others)
+        if is_given(mask):
+            gather(mask, n, shown)
+            hide(shown, n, entries, nothing)
+            if has_second:
+                hide(shown, n, others, 0.0)
+        if weighted:
+            hide(others, n, entries, nothing)
+        contiguous(n, entries, others, inverse_temperature, entries)
+        if is_given(mask) and not reduces:
+            hide(shown, n, entries, masked)
+        for j in range(1 if reduces else n):
+            out[0][j * out[1]] = entries[j]
+        return True
 
     @routine
     @variant(function.name)
-    def in_place(
-        n: int, x: Line, second: Line, mask: Line, inverse_temperature: float, out: Line
-    ) -> bool:
+    def one_row(n: int, row: Row, inverse_temperature: float) -> bool:
+        """`out` may overlap the inputs. False if the row is empty or too long to copy."""
         if 0 < n <= MOST_HELD:
-            short(float64(0) if weighted else x[0], n, (x, second, mask, inverse_temperature, out))
+            short(float64(0) if weighted else row.x[0], n, (row, inverse_temperature))
             return True
-        if weighted:  # weights are worked in float64, where no exponential that matters underflows
-            return False
-        if n == 0 or to_address(mask[0]):
-            return False
-        if not (x[1] == 1 if reduces else suits_vectors(n, x, out) & suits_vectors(n, second, out)):
-            return False
-        contiguous(n, x[0], second[0], inverse_temperature, out[0])
-        return True
+        return n > 0 and long(n, row, inverse_temperature)
 
-    return RowRoutines(in_place, contiguous)
+    return one_row
+
+
+@inline
+def gather(source: Line, n: int, out: Pointer) -> None:
+    if source[1] == 1:  # As a constant, it lets LLVM use vectors.
+        for j in range(n):
+            out[j] = source[0][j]
+    else:
+        for j in range(n):
+            out[j] = source[0][j * source[1]]
+
+
+@inline
+def hide(mask: Pointer, n: int, entries: Pointer, fill: float) -> None:
+    for j in range(n):
+        entries[j] = entries[j] if mask[j] else type(entries[j])(fill)
 
 
 ROW = {
-    function: _routines(function, compute)
+    function: _row_routine(function, compute)
     for function, compute in [
         (passes.SOFTMAX, softmax),
         (passes.LOG_SOFTMAX, log_softmax),

@@ -3,11 +3,11 @@
 Each step reads before it writes. It writes nothing unless the entries' difference is finite.
 """
 
-from math import exp, inf, log
+from math import exp, inf, log, nan
 
 from ..._runtime.jit import inline
 from ..formulas import passes
-from .one_row import DECLINED, Line
+from .one_row import DECLINED, Line, Row, is_given
 
 
 @inline
@@ -19,19 +19,31 @@ def log1p(term: float) -> float:
 
 
 @inline
-def softmax(x: Line, out: Line) -> bool:
-    lead = x[0][0] - x[0][x[1]]
+def read(row: Row, inverse_temperature: float) -> tuple[float, float]:
+    """The larger entry and the first one's lead, with the options. NaN if either is masked."""
+    x, _, mask, offset, _ = row
+    a, b = x[0][0], x[0][x[1]]
+    if is_given(offset):
+        a, b = a + offset[0][0], b + offset[0][offset[1]]
+    if is_given(mask) and not (mask[0][0] and mask[0][mask[1]]):
+        a = type(a)(nan)
+    return max(a, b) * type(a)(inverse_temperature), (a - b) * type(a)(inverse_temperature)
+
+
+@inline
+def softmax(row: Row, inverse_temperature: float) -> bool:
+    (_, lead), out = read(row, inverse_temperature), row.out
     if not abs(lead) < inf:
         return False
     term, one = exp(-abs(lead)), type(lead)(1)
-    out[0][out[1] * (lead < 0)] = one / (one + term)  # a branch would be mispredicted
+    out[0][out[1] * (lead < 0)] = one / (one + term)  # A branch would be mispredicted.
     out[0][out[1] * (lead >= 0)] = term / (one + term)
     return True
 
 
 @inline
-def log_softmax(x: Line, out: Line) -> bool:
-    lead = x[0][0] - x[0][x[1]]
+def log_softmax(row: Row, inverse_temperature: float) -> bool:
+    (_, lead), out = read(row, inverse_temperature), row.out
     if not abs(lead) < inf:
         return False
     log_total = log1p(exp(-abs(lead)))
@@ -41,11 +53,11 @@ def log_softmax(x: Line, out: Line) -> bool:
 
 
 @inline
-def logsumexp(x: Line, out: Line) -> bool:
-    lead = x[0][0] - x[0][x[1]]
+def logsumexp(row: Row, inverse_temperature: float) -> bool:
+    top, lead = read(row, inverse_temperature)
     if not abs(lead) < inf:
         return False
-    out[0][0] = x[0][x[1] * (lead < 0)] + log1p(exp(-abs(lead)))
+    row.out[0][0] = top + log1p(exp(-abs(lead)))
     return True
 
 
@@ -62,4 +74,10 @@ def label_loss(logits: Line, label: int, grad: Line, with_grad: bool) -> float:
     return (deficit if deficit > 0 else zero) + log1p(term)
 
 
-PAIR = {passes.SOFTMAX: softmax, passes.LOG_SOFTMAX: log_softmax, passes.LOGSUMEXP: logsumexp}
+@inline
+def no_pair(row: Row, inverse_temperature: float) -> bool:
+    return False
+
+
+PAIR = dict.fromkeys(passes.ALL, no_pair)
+PAIR |= {passes.SOFTMAX: softmax, passes.LOG_SOFTMAX: log_softmax, passes.LOGSUMEXP: logsumexp}

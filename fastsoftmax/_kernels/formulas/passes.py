@@ -53,7 +53,7 @@ def sum_and_keep_exp(
 def sum_weighted_exp(
     strips: Strips, top: Vector, inverse_temperature: float, for_log: bool
 ) -> Normaliser:
-    return formula.sum_weighted_exp(strips[0], strips[1], top)
+    return formula.sum_weighted_exp(strips[0], strips[1], top, inverse_temperature)
 
 
 @inline

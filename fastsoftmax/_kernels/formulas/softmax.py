@@ -73,13 +73,17 @@ def sum_exp(
 
 
 @inline
-def sum_weighted_exp(x: Strip, b: Strip, top: Vector) -> tuple[Vector, Vector]:
-    """`peak` and `rest` of `sum_j b_j exp(x_j - top)`."""
+def sum_weighted_exp(
+    x: Strip, b: Strip, top: Vector, inverse_temperature: float
+) -> tuple[Vector, Vector]:
+    """`peak` and `rest` of `sum_j b_j exp((x_j - top) / temperature)`."""
     peak, rest = empty_sum(x), empty_sum(x)
     for j in range(len(x)):
         entry, weight = x[j], b[j]
         peak = add(peak, j, where(entry == top, weight, 0.0))
-        rest = add(rest, j, where(entry == top, 0.0, weight * exp(entry - top)))
+        rest = add(
+            rest, j, where(entry == top, 0.0, weight * exp(gap(entry, top, inverse_temperature)))
+        )
     return row_sum(x, value(peak)), row_sum(x, value(rest))
 
 
@@ -178,9 +182,9 @@ def log_softmax(x: Strip, inverse_temperature: float, out: Strip) -> None:
 
 
 @inline
-def logsumexp(x: Strip) -> Vector:
-    top, peak, rest = statistic_of(x, 1.0)
-    return top + log1p((peak - 1.0) + rest)
+def log_normaliser(statistic: Statistic, inverse_temperature: float) -> Vector:
+    top, peak, rest = statistic
+    return top * inverse_temperature + log1p((peak - 1.0) + rest)
 
 
 @inline

@@ -39,7 +39,7 @@ Tally: TypeAlias = tuple[float, float, bool]
 
 
 @functools.cache
-def fused_loop(formula: Callable[..., float], is_sparse: bool) -> Callable[..., Tally]:
+def fused_loop(formula: Callable[..., float], *, is_sparse: bool) -> Callable[..., Tally]:
     """It is compiled for each formula and each storage."""
     storage: Any = csr if is_sparse else dense
 
@@ -123,7 +123,7 @@ def block_in(scratch: Scratch, arrays: Operands, shape: Shape, n_rows: int) -> B
 @functools.cache
 def fused_kernel(formula: Callable[..., float], is_sparse: bool) -> Threaded:
     """The way in from Python. Several shares need `tables.prepare` before, and `finish` after."""
-    fused = fused_loop(formula, is_sparse)
+    fused = fused_loop(formula, is_sparse=is_sparse)
 
     @Threaded
     @variant(fused.__name__)

@@ -7,25 +7,17 @@ axis, and rows so short that it pays to turn them.
 from collections.abc import Callable
 
 from ..._runtime.jit import inline, routine
-from ..._simd.convert import SIZE_BITS, kind_of
-from ..._simd.pointer import lanes, stack, to_address
+from ..._simd.pointer import lanes, stack
 from ..._simd.strip import Strip, across
 from ..block_sizes import SHORT_ROWS_SCRATCH
-from ..formulas.softmax import Operation, log_softmax, logsumexp, softmax
-from ..memory.blocks import Matrix, Rows, prefetch_rows, rows_from, transpose
+from ..formulas.softmax import Operation, log_normaliser, log_softmax, softmax, statistic_of
+from ..memory.blocks import Rows, as_matrix, prefetch_rows, rows_from, transpose
 from ..variants import variant
 
 
 @inline
 def store_logsumexp(x: Strip, inverse_temperature: float, out: Strip) -> None:
-    out[0] = logsumexp(x)
-
-
-@inline
-def prefetch(rows: Rows, first: int, stop: int) -> None:
-    kind = kind_of(rows[0])
-    size = kind & SIZE_BITS
-    prefetch_rows(Matrix(to_address(rows[0]), kind, rows[1] * size, size), first, stop)
+    out[0] = log_normaliser(statistic_of(x, inverse_temperature), inverse_temperature)
 
 
 def _across(operation: Operation, formula: Callable) -> Callable:
@@ -58,8 +50,8 @@ def _short(operation: Operation, across_rows: Callable) -> Callable:
         for i in range(0, n_rows, batch):
             count, results = min(batch, n_rows - i), rows_from(out, i)
             transpose(rows_from(x, i), count, n_entries, turned)
-            prefetch(x, i + batch, i + 2 * batch)
-            prefetch(out, i, i + batch)
+            prefetch_rows(as_matrix(x), i + batch, i + 2 * batch)
+            prefetch_rows(as_matrix(out), i, i + batch)
             across_rows(
                 count, n_entries, turned, results if reduces else turned, inverse_temperature
             )

@@ -150,7 +150,7 @@ def top_k(
 
 
 @inline
-def uniform(seed: int, number: int) -> float:
+def uniform(seed: Any, number: int) -> float:
     """That term of the seed's stream of numbers in [0, 1), by Steele, Lea and Flood's SplitMix."""
     bits = uint64(seed) + uint64(number) * uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)

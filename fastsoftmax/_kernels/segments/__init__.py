@@ -1,0 +1,1 @@
+"""Softmax over the segments of an array's first axis."""

@@ -1,0 +1,156 @@
+"""Segments whose entries are in any order, as `index` gives them.
+
+Each share keeps a *state* for every segment and column: the maximum, and the sum as two numbers, of
+which the second holds what rounding took from the first. So the sum has twice the usual digits, and
+one that starts at -1 ends without the 1 of the maximum and with all the other terms' digits.
+"""
+
+import functools
+from collections.abc import Callable
+from math import inf
+
+from numpy import float64, intp
+from numpy.typing import NDArray
+
+from ..._runtime.jit import inline, routine
+from ..._runtime.threads import share_of
+from ..._simd.pointer import Pointer, pointer, stack
+from ..formulas.passes import Passes
+from ..memory.blocks import Matrix, corner, read_block
+from ..variants import variant
+from .lines import (
+    BLOCK,
+    COLUMNS,
+    ENTRIES,
+    LINE,
+    Segmented,
+    find_logsumexps,
+    find_results,
+    find_terms,
+    read_lines,
+    write_lines,
+)
+
+STATE = 3
+TOP, SUM, LOST = range(STATE)
+# Every share has to finish each of these steps before any starts the next.
+N_STEPS = 5
+FIND_TOPS, MERGE_TOPS, ADD_TERMS, MERGE_SUMS, FINISH = range(N_STEPS)
+
+
+@inline
+def add_exactly(state: Pointer, term: float) -> None:
+    """Knuth's two-sum. An infinite sum stays infinite."""
+    total = state[SUM] + term
+    part = total - state[SUM]
+    lost = (state[SUM] - (total - part)) + (term - part)
+    state[SUM] = total
+    if abs(total) < inf:
+        state[LOST] += lost
+
+
+@routine
+def merge(step: int, states: NDArray, share: int, n_shares: int) -> None:
+    """Give every share the segments' maxima, or give the first share their sums."""
+    first, stop = share_of(states.shape[1] // STATE, share, n_shares)
+    for copy in range(1, len(states)):
+        for place in range(first * STATE, stop * STATE, STATE):
+            merged, own = pointer(states[0]) + place, pointer(states[copy]) + place
+            if step == MERGE_TOPS:
+                merged[TOP] = max(merged[TOP], own[TOP])
+            else:
+                add_exactly(merged, own[SUM])
+                merged[LOST] += own[LOST]
+    if step == MERGE_TOPS:
+        for copy in range(1, len(states)):
+            for place in range(first * STATE, stop * STATE, STATE):
+                states[copy, place + TOP] = states[0, place + TOP]
+
+
+@functools.cache
+def indexed_step(function: Passes) -> Callable[..., None]:
+    sums, finish, shifts, reduces = (
+        function.sums,
+        function.store,
+        function.shifts,
+        function.store is None,
+    )
+
+    @routine
+    @variant(function.name)
+    def indexed(
+        step: int,
+        arrays: Segmented,
+        index: Matrix,
+        n_entries: int,
+        states: NDArray,
+        share: int,
+        n_shares: int,
+    ) -> None:
+        """`states` has a row for each share."""
+        state = pointer(states[0 if step == FINISH else share])
+        if step in (MERGE_TOPS, MERGE_SUMS):
+            merge(step, states, share, n_shares)
+            return
+        if step == FIND_TOPS:
+            for place in range(0, states.shape[1], STATE):
+                state[place + TOP], state[place + LOST] = -inf, 0
+                state[place + SUM] = -1 if shifts and share == 0 else 0
+            if not shifts:
+                return
+        xs, grads, tops, terms = (
+            stack(state, BLOCK),
+            stack(state, BLOCK),
+            stack(state, LINE),
+            stack(state, LINE),
+        )
+        numbers, places, width = (
+            stack(float64(0), LINE),
+            stack(intp(0), LINE),
+            arrays.n_columns * STATE,
+        )
+        by_segment = reduces and step == FINISH
+        start, stop = share_of(
+            states.shape[1] // width if by_segment else n_entries, share, n_shares
+        )
+        for first in range(start, stop, ENTRIES):
+            count = min(ENTRIES, stop - first)
+            if not by_segment:
+                read_block(corner(index, 0, first), 1, count, (numbers, 0))
+            for i in range(count):
+                places[i] = (first + i if by_segment else int(numbers[i])) * width
+            for column in range(0, arrays.n_columns, COLUMNS):
+                n_lines = min(COLUMNS, arrays.n_columns - column)
+                if not by_segment:
+                    read_lines(arrays.x, first, count, column, n_lines, xs)
+                    read_lines(arrays.grad, first, count, column, n_lines, grads)
+                for line in range(n_lines):
+                    x, grad, own = (
+                        xs + line * LINE,
+                        grads + line * LINE,
+                        state + (column + line) * STATE,
+                    )
+                    if step == FIND_TOPS:
+                        for i in range(count):
+                            top = own[places[i] + TOP]
+                            own[places[i] + TOP] = x[i] if x[i] > top else top
+                    elif step == ADD_TERMS:
+                        for i in range(count):
+                            tops[i] = own[places[i] + TOP]
+                        find_terms(sums, x, grad, tops, count, arrays.inverse_temperature, terms)
+                        for i in range(count):
+                            add_exactly(own + places[i], terms[i])
+                    else:
+                        for i in range(count):
+                            found = own + places[i]
+                            tops[i], terms[i] = found[TOP], found[SUM] + found[LOST]
+                        if reduces:
+                            find_logsumexps(tops, terms, count, arrays.inverse_temperature, x)
+                        else:
+                            find_results(
+                                finish, x, grad, tops, terms, count, arrays.inverse_temperature
+                            )
+                if step == FINISH:
+                    write_lines(arrays.out, first, count, column, n_lines, xs)
+
+    return indexed
