@@ -105,7 +105,9 @@ def rebased(part: Statistic, top: Vector, inverse_temperature: float) -> tuple[V
 @inline
 def unless_undefined(top: Vector, excess: Vector) -> Vector:
     """The normaliser less 1, or NaN where softmax has no limit: all `-inf`, or several `+inf`."""
-    return where(top == -inf, nan, where(top == inf, where(excess > 0.0, nan, excess), excess))
+    # NaN is added, not selected, or LLVM would combine the three masks, which is slow with AVX2.
+    at_inf = excess + where(excess > 0.0, nan, splat(top, 0.0))
+    return where(top == inf, at_inf, excess + where(top == -inf, nan, splat(top, 0.0)))
 
 
 @inline

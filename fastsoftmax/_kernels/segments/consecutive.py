@@ -5,17 +5,17 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from numpy import float64, intp
+from numpy import intp
 
 from ..._runtime.jit import inline, routine
 from ..._simd.pointer import Pointer, lanes, stack
 from ..._simd.strip import along, row_sum
 from ..._simd.summation import add, empty_sum, value
-from ..._simd.vector import Vector, first_lane, splat, store, where
+from ..._simd.vector import Vector, first_lane, load, splat, store, where
 from ..embedded.matrices import STREAMED, Operands, turned
-from ..formulas.passes import Passes
-from ..formulas.softmax import find_max
-from ..memory.blocks import ABSENT, Matrix, corner, read_block
+from ..formulas.passes import SOFTMAX, Passes
+from ..formulas.softmax import find_max, unless_undefined
+from ..memory.blocks import ABSENT, Matrix, corner
 from ..variants import variant
 from .lines import (
     BLOCK,
@@ -26,6 +26,7 @@ from .lines import (
     find_logsumexps,
     find_results,
     find_terms,
+    read_integers,
     read_lines,
     write_lines,
 )
@@ -56,7 +57,7 @@ def consecutive_loop(function: Passes) -> Callable[..., None]:
         function.store,
         function.shifts,
     )
-    reduces = finish is None
+    reduces, scales = finish is None, function is SOFTMAX  # Softmax's terms only need scaling.
 
     @routine
     @variant(function.name)
@@ -85,10 +86,17 @@ def consecutive_loop(function: Passes) -> Callable[..., None]:
                     total = total_of(terms + start, stop - start, shifts)
                     if reduces:
                         totals[s] = first_lane(total)
+                    elif scales:
+                        excess = unless_undefined(splat(like, own_tops[s]), total)
+                        spread(totals, start, stop, 1.0 / (1.0 + excess))
                     else:
                         spread(totals, start, stop, total)
                 if reduces:
                     find_logsumexps(own_tops, totals, n_segments, arrays.inverse_temperature, x)
+                elif scales:
+                    store(totals + count, splat(like, 0.0))
+                    for j in range(0, count, lanes(like)):
+                        store(x + j, load(terms + j) * load(totals + j))
                 else:
                     find_results(finish, x, grad, tops, totals, count, arrays.inverse_temperature)
             place, length = (segment, n_segments) if reduces else (first, count)
@@ -98,12 +106,10 @@ def consecutive_loop(function: Passes) -> Callable[..., None]:
     @variant(function.name)
     def consecutive(arrays: Segmented, indptr: Matrix, first: int, stop: int, like: Any) -> None:
         """Take the segments from `first` to `stop`."""
-        numbers, starts = stack(float64(0), LINE), stack(intp(0), LINE)
+        starts = stack(intp(0), LINE)
         for base in range(first, stop, ENTRIES):
             n_read, s = min(ENTRIES, stop - base), 0
-            read_block(corner(indptr, 0, base), 1, n_read + 1, (numbers, 0))
-            for i in range(n_read + 1):
-                starts[i] = numbers[i]
+            read_integers(indptr, base, n_read + 1, starts)
             while s < n_read:
                 end = s
                 while end < n_read and starts[end + 1] - starts[s] <= ENTRIES:

@@ -9,14 +9,14 @@ import functools
 from collections.abc import Callable
 from math import inf
 
-from numpy import float64, intp
+from numpy import intp
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._runtime.threads import share_of
 from ..._simd.pointer import Pointer, pointer, stack
 from ..formulas.passes import Passes
-from ..memory.blocks import Matrix, corner, read_block
+from ..memory.blocks import Matrix
 from ..variants import variant
 from .lines import (
     BLOCK,
@@ -27,6 +27,7 @@ from .lines import (
     find_logsumexps,
     find_results,
     find_terms,
+    read_integers,
     read_lines,
     write_lines,
 )
@@ -104,8 +105,7 @@ def indexed_step(function: Passes) -> Callable[..., None]:
             stack(state, LINE),
             stack(state, LINE),
         )
-        numbers, places, width = (
-            stack(float64(0), LINE),
+        places, width = (
             stack(intp(0), LINE),
             arrays.n_columns * STATE,
         )
@@ -115,10 +115,13 @@ def indexed_step(function: Passes) -> Callable[..., None]:
         )
         for first in range(start, stop, ENTRIES):
             count = min(ENTRIES, stop - first)
-            if not by_segment:
-                read_block(corner(index, 0, first), 1, count, (numbers, 0))
+            if by_segment:
+                for i in range(count):
+                    places[i] = first + i
+            else:
+                read_integers(index, first, count, places)
             for i in range(count):
-                places[i] = (first + i if by_segment else int(numbers[i])) * width
+                places[i] *= width
             for column in range(0, arrays.n_columns, COLUMNS):
                 n_lines = min(COLUMNS, arrays.n_columns - column)
                 if not by_segment:

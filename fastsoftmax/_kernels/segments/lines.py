@@ -7,14 +7,24 @@ functions' own passes then take each lane for a row of one entry, however short 
 from math import inf
 from typing import Any, NamedTuple
 
+from numpy import float64, int32
+
 from ..._runtime.jit import inline, routine
-from ..._simd.pointer import Pointer, lanes
+from ..._simd.pointer import Pointer, lanes, pointer_at, to_address
 from ..._simd.strip import across
 from ..._simd.target import VECTOR_BYTES
 from ..._simd.vector import load, splat, store, where
 from ..formulas.passes import Strips
 from ..formulas.softmax import log_normaliser
-from ..memory.blocks import Matrix, corner, flipped, read_block, write_block
+from ..memory.blocks import (
+    Matrix,
+    corner,
+    flipped,
+    is_direct,
+    prefetch_rows,
+    read_block,
+    write_block,
+)
 
 ENTRIES, COLUMNS = 1024, 8  # of a block
 LINE = ENTRIES + VECTOR_BYTES // 4  # A line is padded for a whole vector beyond its last entry.
@@ -40,6 +50,24 @@ def read_lines(
         read_block(flipped(corner(source, first, column)), n_lines, count, (to, LINE))
         for line in range(n_lines):
             store(to + (line * LINE + count), splat(to, 0.0))
+        if column == 0:
+            prefetch_rows(source, first + count, first + 2 * count)
+
+
+@routine
+def read_integers(source: Matrix, first: int, count: int, to: Pointer) -> None:
+    """Of a single row."""
+    source, numbers = corner(source, 0, first), pointer_at(float64(0), to_address(to))
+    if is_direct(source, to):
+        for i in range(count):
+            to[i] = pointer_at(to, source.address)[i]
+    elif is_direct(source, int32(0)):
+        for i in range(count):
+            to[i] = pointer_at(int32(0), source.address)[i]
+    else:
+        read_block(source, 1, count, (numbers, 0))
+        for i in range(count):
+            to[i] = numbers[i]
 
 
 @inline
@@ -69,7 +97,7 @@ def find_terms(
     """What each entry adds to its segment's sum."""
     store(tops + count, splat(tops, 0.0))
     for j in range(0, count, lanes(x)):
-        peak, rest = sums(lanes_at(x, grad, j), load(tops + j), inverse_temperature, True)
+        peak, rest = sums(lanes_at(x, grad, j), load(tops + j), inverse_temperature, False)
         store(terms + j, peak + rest)
 
 
