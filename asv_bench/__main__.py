@@ -10,23 +10,30 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 
 def main():
-    from . import history, peers
+    from . import compare, history, peers
 
     parser = argparse.ArgumentParser(prog="python -m asv_bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    command = commands.add_parser("history", help="benchmark the commits and publish the site")
-    command.add_argument("revisions", nargs="?", default="ALL", help="a git range; all by default")
+    bench = {"action": "append", "metavar": "START"}
+    command = commands.add_parser("history", help="measure the commits beside NumPy, and draw that")
+    command.add_argument("revisions", nargs="?", default="HEAD", help="a git range; all by default")
     command.add_argument("--steps", type=int, default=10, help="at most this many commits (10)")
-    command.add_argument("--bench", default=".", help="only benchmarks that match this pattern")
+    command.add_argument(
+        "--bench", **bench, help="the workloads whose names start so, or asv's pattern"
+    )
+    command.add_argument("--picture", help="where to save it, in place of the site's folder")
     command.set_defaults(run=history.publish)
+
+    command = commands.add_parser("list", help="name the workloads of the history")
+    command.set_defaults(run=history.list_workloads)
 
     command = commands.add_parser("compare", help="fail if the second commit is slower or larger")
     command.add_argument("base")
     command.add_argument("head", nargs="?", default="HEAD")
     command.add_argument("--factor", type=float, default=1.25, help="that counts as worse (1.25)")
-    command.add_argument("--bench", default=history.OUR_COSTS, help="a pattern, as above")
-    command.set_defaults(run=history.compare)
+    command.add_argument("--bench", **bench, help="only the cases whose names start so")
+    command.set_defaults(run=compare.compare)
 
     command = commands.add_parser("check", help="run every benchmark once, judging no times")
     command.set_defaults(run=history.check)

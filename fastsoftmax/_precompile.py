@@ -37,6 +37,7 @@ from ._linear.engine import Linear, run
 from ._linear.loss_grad import loss_grad
 from ._linear.scores import linear_scores
 from ._runtime import routes
+from ._runtime.progress import compiling_bar
 from ._runtime.threads import WORK_PER_THREAD, compiling_for_threads
 from ._solvers.costs import SMALL_PARAMETERS
 from ._training.model import Model
@@ -46,7 +47,7 @@ from ._training.trainer import Settings, Trainer
 def precompile() -> None:
     """Compile every kernel, for calls from Python, `@njit` and C, and save them in the cache.
 
-    It takes a minute or so. Run it when building an image or before a server takes requests. Later
+    It takes a minute or two. Run it when building an image or before a server takes requests. Later
     processes load the kernels instead, on any processor with the same instruction set.
     """
     if numba.config.DISABLE_JIT:
@@ -54,30 +55,34 @@ def precompile() -> None:
     # The compiler uses one core, so a second process takes one precision. Whatever that one has
     # not saved by the end is compiled here. A frozen or embedding program is no interpreter.
     code = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.compile_for('f64')"
-    with contextlib.ExitStack() as stack:
-        if Path(sys.executable or "").name.startswith("python"):
-            command = [sys.executable, "-c", code]
-            stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        compile_for("f32")
-    compile_for("f64")
+    with compiling_bar(2 * len(GROUPS)) as bar:
+        with contextlib.ExitStack() as stack:
+            if Path(sys.executable or "").name.startswith("python"):
+                command = [sys.executable, "-c", code]
+                stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            compile_for("f32", bar.update)
+        compile_for("f64", bar.update)
 
 
-def compile_for(suffix: str) -> None:
+def compile_for(suffix: str, after_each: Callable[[], object] = lambda: None) -> None:
     """What the C functions of that suffix compute in."""
+    for calls in GROUPS:
+        with compiling_for_threads():
+            calls({"f32": np.float32, "f64": np.float64}[suffix])
+        after_each()
+
+
+def _c_functions(dtype: type) -> None:
     from . import cabi
 
-    with compiling_for_threads():
-        for calls in _array_functions, _losses, _fits, _compiled_callers:
-            calls({"f32": np.float32, "f64": np.float64}[suffix])
     for name in cabi.NAMES:
-        if name.endswith(suffix):
+        if name.endswith(f"f{8 * np.dtype(dtype).itemsize}"):
             cabi.function(name)
 
 
 def _array_functions(dtype: type) -> None:
     """On arrays too large for the way in that skips the threads."""
     x: np.ndarray = np.ones((block_sizes.SHORT_ROW + 1, SMALL_WORK // block_sizes.SHORT_ROW), dtype)
-    function: Callable
     for function in softmax, log_softmax, logsumexp:
         for rows in x, x.T, x[:, :2], x[:, ::-1]:
             function(rows, axis=1)
@@ -88,12 +93,16 @@ def _array_functions(dtype: type) -> None:
         log_softmax_backward(x, x, axis)
     softmax_jacobian(x[:, : block_sizes.SHORT_ROW])
     merge_parts(np.ones((2, 3, 1), dtype), 1.0)
-    for indptr, index in ([0, 2], None), (None, [0, 0]):
-        for function in segment_softmax, segment_log_softmax, segment_logsumexp:
-            function(x[:2], indptr, index=index)
-        segment_softmax_backward(x[:2], x[:2], indptr, index=index)
     top_k(x, 2)
     sample(x, rng=0)
+
+
+def _segments(dtype: type) -> None:
+    x: np.ndarray = np.ones(2, dtype)
+    for indptr, index in ([0, 2], None), (None, [0, 0]):
+        for function in segment_softmax, segment_log_softmax, segment_logsumexp:
+            function(x, indptr, index=index)
+        segment_softmax_backward(x, x, indptr, index=index)
 
 
 def _losses(dtype: type) -> None:
@@ -104,13 +113,14 @@ def _losses(dtype: type) -> None:
     for _ in range(2):  # The second time finds the plan by its alias.
         loss_grad(X, y, X[:3], X[:3, 0], class_weight=np.ones(3), l2=1.0)
         model.predict(X)
-    _linear_layer(X, y)
 
 
-def _linear_layer(X: np.ndarray, y: np.ndarray) -> None:
+def _linear_layer(dtype: type) -> None:
     """Each formula in each loop, and the steps for several threads."""
     from scipy.sparse import csr_array
 
+    X: np.ndarray = np.ones((12, 2), dtype)
+    y = np.arange(len(X)) % 2
     many, coef = np.ones((WORK_PER_THREAD, 2), X.dtype), X[:3]
     weights, terms = np.ones(len(X)), np.ones((len(X), N_TERMS))
     given = Operands(weights=weights, targets=X[:, [0, 0, 0]], terms=terms, results=terms.copy())
@@ -162,3 +172,6 @@ def _compiled_callers(dtype: type) -> None:
 def _fit(X: object, y: np.ndarray, C: float, l1_ratio: float) -> None:
     trainer = Trainer(read_labelled(X, y, None), Settings(l1_ratio, max_iter=20))
     trainer.fit(C, None).model.predict(X)
+
+
+GROUPS = _array_functions, _segments, _losses, _linear_layer, _fits, _compiled_callers, _c_functions

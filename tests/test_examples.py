@@ -24,6 +24,14 @@ def figures(label, output):
     return [float(figure) for figure in re.findall(rf"{label}:? ([\d.]*\d)", output)]
 
 
+def test_each_function_that_the_mathematics_links_to_is_in_that_file():
+    page = ROOT / "docs" / "mathematics.md"
+    links = re.findall(r"\[`(\w+)`\]\((\.\./\S+\.py)\)", page.read_text("utf-8"))
+    assert len(links) > 10
+    for name, path in links:
+        assert f"def {name}(" in (page.parent / path).read_text("utf-8")
+
+
 def test_quickstart():
     output = example("quickstart")
     assert figures("accuracy", output)[0] > 0.94

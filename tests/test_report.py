@@ -34,4 +34,4 @@ def test_each_section_rewrites_only_its_own_figures(tmp_path, monkeypatch):
             (tmp_path / "docs" / page).read_text("utf-8"),
         )
         assert text.count(f"[{name}: ") == text.count(f"[{name}: {speedup}]") == 1
-        assert f"| {name} | peer | {speedup}x |" in readme
+        assert f"| {name} | {speedup}x peer | {speedup}x peer |" in readme

@@ -1,6 +1,7 @@
 """One short row at a time inside `@njit`, beside the loop that a user would write."""
 
 import functools
+import inspect
 import math
 
 import numba
@@ -166,6 +167,8 @@ def row_calls(job, dtype, length):
     (make_loop, name, plain), rng = JOBS[job], np.random.default_rng(0)
     X, y = rng.normal(size=(N_ROWS, length)).astype(dtype), rng.integers(length, size=N_ROWS)
     calls, results = [], []
+    if "temperature" in job and "temperature" not in inspect.signature(ours(name)).parameters:
+        raise NotImplementedError(f"this commit's {name} has no temperature")
     for function in ours(name), plain:
         results.append((np.zeros_like(X), np.zeros(N_ROWS, dtype)))
         calls.append(functools.partial(compiled(make_loop, function), X, y, rng, *results[-1]))
@@ -186,7 +189,8 @@ class Embedded:
 
     def setup(self, name, length):
         ours("cabi")  # which came with the support for @njit
+        self.seconds = row_seconds(name, np.float64, length)
 
     def track_speedup(self, name, length):
-        our_time, plain_time = row_seconds(name, np.float64, length)
+        our_time, plain_time = self.seconds
         return plain_time / our_time

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import itertools
-import time
 
 import numpy as np
 
@@ -106,33 +104,14 @@ class Fit:
     time_fit.setup, peakmem_fit.setup = _warm, prepare
 
 
-class Ratios:
-    """Apart from `Fit`, so that comparing two commits need not wait for the naive fits."""
+class Objective:
+    params, param_names, unit = Fit.params, Fit.param_names, "objective"
 
-    params, param_names = Fit.params, Fit.param_names
+    def setup(self, problem, contender):
+        self.call = prepare(problem, contender)
 
-    def setup_cache(self):
-        figures = {}
-        for key in itertools.product(*self.params):
-            with contextlib.suppress(NotImplementedError):
-                call = _warm(*key)
-                start, objective = time.perf_counter(), call()
-                figures[key] = time.perf_counter() - start, objective
-        return figures
-
-    def setup(self, figures, problem, contender=NAIVE):
-        if (problem, contender) not in figures or (problem, OURS) not in figures:
-            raise NotImplementedError
-
-    def track_objective(self, figures, problem, contender):
-        return figures[problem, contender][1]
-
-    def track_speedup(self, figures, problem):
-        return figures[problem, NAIVE][0] / figures[problem, OURS][0]
-
-    track_objective.unit = "objective"
-    track_speedup.params, track_speedup.param_names = params[:1], param_names[:1]
-    track_speedup.unit = "times naive NumPy"
+    def track_objective(self, problem, contender):
+        return self.call()
 
 
 class Validation:

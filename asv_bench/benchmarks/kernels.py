@@ -1,4 +1,4 @@
-"""Every kernel beside naive NumPy: time, peak memory, speed-up and accuracy."""
+"""Every kernel beside naive NumPy: time, peak memory and accuracy."""
 
 import contextlib
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from . import workloads
 from .contenders import NAIVE, OURS
-from .timing import largest_error, median_times
+from .timing import largest_error
 
 TRACKED = {
     workload.name: workload
@@ -24,12 +24,6 @@ ONE_OF_EACH = list({workload.family: name for name, workload in reversed(TRACKED
 class _Kernel:
     param_names = ("workload", "contender")
 
-    def setup_cache(self):
-        """Compile now, or the compiler's memory would count as the first kernel's."""
-        for name in ONE_OF_EACH:
-            with contextlib.suppress(NotImplementedError):
-                TRACKED[name].prepare(OURS)()
-
     def setup(self, workload, contender):
         self.call = TRACKED[workload].prepare(contender)
         self.call()
@@ -46,6 +40,12 @@ class Time(_Kernel):
 class Memory(_Kernel):
     params = (ONE_OF_EACH, [OURS, NAIVE])
 
+    def setup_cache(self):
+        """Compile now, or the compiler's memory would count as the first kernel's."""
+        for name in ONE_OF_EACH:
+            with contextlib.suppress(NotImplementedError):
+                TRACKED[name].prepare(OURS)()
+
     def peakmem_call(self, workload, contender):
         self.call()
 
@@ -55,31 +55,15 @@ def _in_float64(argument):
     return argument.astype(np.float64) if is_float else argument
 
 
-class Ratios:
-    """Figures that survive a change of machine. One process measures them all."""
+class Accuracy:
+    params = ([name for name, workload in TRACKED.items() if workload not in workloads.SAMPLE],)
+    param_names, unit = ("workload",), "relative to float64"
 
-    params, param_names = (list(TRACKED),), ("workload",)
+    def setup(self, workload):
+        self.result = TRACKED[workload].prepare(OURS)()
 
-    def setup_cache(self):
-        figures = {}
-        for name, workload in TRACKED.items():
-            with contextlib.suppress(NotImplementedError):
-                calls = {contender: workload.prepare(contender) for contender in (OURS, NAIVE)}
-                exact = workload.contenders[NAIVE](*map(_in_float64, workload.arguments()))()
-                is_random = workload in workloads.SAMPLE
-                error = np.nan if is_random else largest_error(calls[OURS](), exact)
-                times = median_times(calls, turn=0.03, pause=0.3 * bool(workload.flops))
-                figures[name] = times[NAIVE] / times[OURS], error
-        return figures
-
-    def setup(self, figures, workload):
-        if workload not in figures:
-            raise NotImplementedError
-
-    def track_speedup(self, figures, workload):
-        return figures[workload][0]
-
-    def track_error(self, figures, workload):
-        return figures[workload][1]
-
-    track_speedup.unit, track_error.unit = "times naive NumPy", "relative to float64"
+    def track_error(self, workload):
+        exact = TRACKED[workload].contenders[NAIVE](
+            *map(_in_float64, TRACKED[workload].arguments())
+        )
+        return largest_error(self.result, exact())

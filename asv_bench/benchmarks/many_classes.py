@@ -56,6 +56,14 @@ JOBS = {
 }
 
 
+def prepare(shape, job, contender):
+    if contender not in JOBS[job]:
+        raise NotImplementedError
+    if contender == OURS and job != "gradients":
+        ours("linear_cross_entropy")  # which came with `skip_below`
+    return functools.partial(JOBS[job][contender], *trained_layer(*SHAPES[shape]))
+
+
 class OutputLayer:
     params, param_names = (list(SHAPES), list(JOBS), [OURS, NAIVE]), ("shape", "job", "contender")
     rounds, repeat, number, warmup_time, timeout = 1, 3, 1, 0, 600
@@ -67,11 +75,7 @@ class OutputLayer:
                 self.setup(next(iter(SHAPES)), job, OURS)
 
     def setup(self, shape, job, contender):
-        if contender not in JOBS[job]:
-            raise NotImplementedError
-        if contender == OURS and job != "gradients":
-            ours("linear_cross_entropy")  # which came with `skip_below`
-        self.call = functools.partial(JOBS[job][contender], *trained_layer(*SHAPES[shape]))
+        self.call = prepare(shape, job, contender)
         self.call()
 
     def time_call(self, shape, job, contender):

@@ -77,11 +77,15 @@ def _pytorch(x, indptr, index):
 CONTENDERS = {OURS: _ours, NAIVE: _numpy, "PyTorch": _pytorch}
 
 
+def prepare(case, contender):
+    return CONTENDERS[contender](*inputs(*CASES[case]))
+
+
 class Segments:
     params, param_names = (list(CASES), list(CONTENDERS)), ("case", "contender")
 
     def setup(self, case, contender):
-        self.call = CONTENDERS[contender](*inputs(*CASES[case]))
+        self.call = prepare(case, contender)
         self.call()
 
     def time_call(self, case, contender):

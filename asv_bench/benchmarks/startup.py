@@ -31,28 +31,27 @@ print(imported - start, time.perf_counter() - imported)
 """
 
 
-def startup_seconds():
+def first_call_seconds(name):
     """Measured on a copy of the package, whose cache starts empty. Bytecode is kept, as by pip."""
-    package, figures = Path(ours("__file__")).parent, {}
-    for name, call in FIRST_CALLS.items():
-        ours(name if name.isidentifier() else "cabi")  # which came with the support for @njit
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(
-                package, Path(folder, package.name), ignore=shutil.ignore_patterns("*.kernel")
-            )
-            environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONDONTWRITEBYTECODE": ""}
-            command = [sys.executable, "-c", SCRIPT.format(BEFOREHAND.get(name, ""), call)]
-            runs = np.array(
-                [
-                    subprocess.check_output(command, cwd=folder, env=environment).split()
-                    for _ in range(4)
-                ],
-                float,
-            )
-        figures.setdefault("import, beyond Numba's", np.median(runs[1:, 0]))
-        figures[f"first {name}, compiling"] = runs[0, 1]
-        figures[f"first {name}, cached"] = np.median(runs[1:, 1])
-    return figures
+    package = Path(ours("__file__")).parent
+    ours(name if name.isidentifier() else "cabi")  # which came with the support for @njit
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(
+            package, Path(folder, package.name), ignore=shutil.ignore_patterns("*.kernel")
+        )
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", SCRIPT.format(BEFOREHAND.get(name, ""), FIRST_CALLS[name])]
+        runs = [subprocess.check_output(command, cwd=folder, env=environment) for _ in range(4)]
+    imports, calls = np.array([run.split() for run in runs], float).T
+    return {
+        "import, beyond Numba's": np.median(imports[1:]),
+        f"first {name}, compiling": calls[0],
+        f"first {name}, cached": np.median(calls[1:]),
+    }
+
+
+def startup_seconds():
+    return {step: time for name in FIRST_CALLS for step, time in first_call_seconds(name).items()}
 
 
 class Startup:

@@ -23,6 +23,7 @@ class Workload:
     flops: float = 0  # the arithmetic, and the memory traffic, that no contender can avoid
     reads: int = 0
     writes: int = 0
+    exponentials: int = 0
 
     @property
     def name(self):
@@ -60,7 +61,9 @@ def loss_grad(n, d, n_classes, dtype, layout="", convert=lambda X: X):
 
     case, size = f"{n:,} x {d:,} x {n_classes:,} {layout}".strip(), np.dtype(DTYPES[dtype]).itemsize
     flops, reads = 4 * n * d * n_classes, n * d * size
-    return Workload("loss_grad", case, dtype, contenders.LOSS_GRAD, make, flops, reads)
+    return Workload(
+        "loss_grad", case, dtype, contenders.LOSS_GRAD, make, flops, reads, 0, n * n_classes
+    )
 
 
 def array_function(name, shape, dtype, axis=-1, with_out=False):
@@ -76,7 +79,9 @@ def array_function(name, shape, dtype, axis=-1, with_out=False):
     case = " x ".join(f"{n:,}" for n in shape) + ", axis 0" * (axis == 0) + ", out=" * with_out
     reads = math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize
     writes = 0 if name == "logsumexp" else reads
-    return Workload(name, case, dtype, contenders.ARRAY_FUNCTION, make, 0, reads, writes)
+    return Workload(
+        name, case, dtype, contenders.ARRAY_FUNCTION, make, 0, reads, writes, math.prod(shape)
+    )
 
 
 LOSS_GRAD = [
@@ -116,6 +121,7 @@ IN_PLACE = Workload(
     lambda: (normal((2048, 32_000), "f32"), labels(2048, 32_000)),
     reads=2048 * 32_000 * 4,
     writes=2048 * 32_000 * 4,
+    exponentials=2048 * 32_000,
 )
 
 RACED = [*LOSS_GRAD, *ARRAY_FUNCTIONS, IN_PLACE]

@@ -23,6 +23,7 @@ from .report import publish
 
 # The README's headline figures follow this order too.
 SECTIONS = {
+    "kernels": ("performance.md", kernels.beside_peers),
     "images": ("performance.md", fits.images),
     "text": ("performance.md", fits.text),
     "small": ("performance.md", fits.small_sets),
@@ -34,7 +35,6 @@ SECTIONS = {
     "chosen": ("choosing-c.md", choosing.measure),
     "folds": ("choosing-c.md", choosing.side_by_side),
     "l1": ("performance.md", paths.measure),
-    "kernels": ("performance.md", kernels.beside_peers),
     "rows": ("performance.md", kernels.beside_onnx),
     "fused": ("performance.md", kernels.fused),
     "segments": ("segments.md", segments.measure),

@@ -13,7 +13,7 @@ from . import real_data
 from .fits import WORDNET
 from .report import Section, duration, ratio, table
 
-HEADER = ["Job", "Time", "Loss", "Beside", "Its time", "Its loss", "Speed-up"]
+HEADER = ["Job", "Time", "Loss", "Compared with", "Its time", "Its loss", "Speed-up"]
 
 
 def _times(call, peer, rounds):

@@ -63,4 +63,4 @@ def measure():
         seconds, its = median_times(calls, rounds=7, turn=0.2, pause=0.15).values()
         size = " x ".join(f"{length:,}" for length in shape)
         rows.append([work, size, duration(seconds), other, ratio(its / seconds)])
-    return table(["Work", "Shape", "Time", "Beside", "Speed-up"], rows)
+    return table(["Work", "Shape", "Time", "Compared with", "Speed-up"], rows)

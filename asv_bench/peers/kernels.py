@@ -10,7 +10,7 @@ import numpy as np
 from ..benchmarks import workloads
 from ..benchmarks.contenders import NAIVE, OURS
 from ..benchmarks.timing import largest_error, median_times
-from .limits import flop_rate, least_time, traffic_time
+from .limits import exp_rate, flop_rate, least_time, traffic_time
 from .report import Section, chart, duration, ratio, table
 
 AGREEMENT = {"f32": 1e-3, "f64": 1e-9}  # loose, because the peers' long sums drift
@@ -47,6 +47,7 @@ class Result:
         times = race(workload)
         self.workload, self.time, self.peer = workload, times.pop(OURS), min(times, key=times.get)
         self.speedup = times[self.peer] / self.time
+        self.over = {peer: seconds / self.time for peer, seconds in times.items()}
         self.row = [
             f"{workload.case} {workload.dtype}",
             duration(self.time),
@@ -57,11 +58,10 @@ class Result:
         print(workload.family, *self.row, sep=" | ", flush=True)
 
 
-def _headline(job, results, family):
-    speedups = [result.speedup for result in results if result.workload.family in family]
-    peers = {result.peer for result in results if result.workload.family in family}
-    extremes = dict.fromkeys([ratio(min(speedups)), ratio(max(speedups))])
-    return job, peers.pop() if len(peers) == 1 else "the fastest peer", " to ".join(extremes)
+def _headline(job, results, name, usual):
+    """For the workload of that name, beside what people use for it today."""
+    (result,) = (result for result in results if result.workload.name == name)
+    return job, result.peer, result.speedup, usual, result.over[usual]
 
 
 def beside_peers():
@@ -83,18 +83,22 @@ def beside_peers():
         *(f"### `{family}`\n\n{table(header, lines)}" for family, lines in rows.items()),
         f"The array functions' geometric mean over the fastest peer is {ratio(mean)}.",
         f"The machine's best rates are {flop_rate('f32') / 1e9:.0f} GFLOP/s in float32 and "
-        f"{flop_rate('f64') / 1e9:.0f} in float64. It reads {reading}.",
+        f"{flop_rate('f64') / 1e9:.0f} in float64, and {exp_rate('f32') / 1e9:.1f} and "
+        f"{exp_rate('f64') / 1e9:.1f} billion exponentials a second. It reads {reading}.",
     ]
+    worst = min(results, key=lambda result: result.speedup).workload
+    usual = {"loss_grad": "scikit-learn", "cross_entropy_grad": "PyTorch autograd"}
+    jobs = {
+        "`softmax`, 8,192 x 128": "softmax 8,192 x 128 f32",
+        "`log_softmax`, 1,024 x 1,000": "log_softmax 1,024 x 1,000 f32",
+        "`logsumexp`, 1,024 x 1,000": "logsumexp 1,024 x 1,000 f32",
+        "Cross-entropy and its gradient, 32,000 classes": workloads.IN_PLACE.name,
+        "A regression's loss and gradient, 60,000 x 784 x 10": workloads.LOSS_GRAD[0].name,
+        f"The worst of {len(results)} kernel races: `{worst.family}`, {worst.case}": worst.name,
+    }
     headline = [
-        _headline("The softmax regression loss and gradient", results, ["loss_grad"]),
-        _headline(
-            "Cross-entropy and its gradient, 32,000 classes", results, ["cross_entropy_grad"]
-        ),
-        _headline(
-            f"`softmax`, `log_softmax` and `logsumexp` (geometric mean {ratio(mean)})",
-            results,
-            ["softmax", "log_softmax", "logsumexp"],
-        ),
+        _headline(job, results, name, usual.get(name.split()[0], "SciPy"))
+        for job, name in jobs.items()
     ]
     return Section("\n\n".join(parts), headline)
 
@@ -174,7 +178,7 @@ def fused():
     for job, call, peer, peers_call in jobs:
         seconds, peers = median_times({0: call, 1: peers_call}, rounds=9, pause=0).values()
         rows.append([job, duration(seconds), peer, ratio(peers / seconds)])
-    return table(["Work", "Time", "Beside", "Speed-up"], rows)
+    return table(["Work", "Time", "Compared with", "Speed-up"], rows)
 
 
 def _by_function(results):
@@ -184,8 +188,12 @@ def _by_function(results):
 def choosing():
     results = list(map(Result, workloads.TOP_K + workloads.SAMPLE))
     headline = [
-        _headline("The 50 most probable of 50,257 tokens", results, ["top_k"]),
-        _headline("Sampling from them with `top_p=0.9`", results, ["sample"]),
+        _headline(
+            "The 50 most probable of 50,257 tokens", results, workloads.TOP_K[0].name, "PyTorch"
+        ),
+        _headline(
+            "Sampling from them with `top_p=0.9`", results, workloads.SAMPLE[0].name, "PyTorch"
+        ),
     ]
     return Section(_by_function(results), headline)
 

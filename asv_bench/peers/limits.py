@@ -89,10 +89,36 @@ def _multiply_adds():
     return on_every_thread, lambda like: 6 * lanes(like)
 
 
+@functools.cache
+def exp_rate(dtype):
+    """Of the quicker vector exponential, on numbers in the level-1 cache."""
+    from fastsoftmax._simd.elementary import quick_exp
+    from fastsoftmax._simd.pointer import lanes, pointer
+    from fastsoftmax._simd.vector import load, store
+
+    @numba.njit
+    def sweep(x, out):
+        for j in range(0, len(x), lanes(x)):
+            store(pointer(out) + j, quick_exp(load(pointer(x) + j)))
+
+    @numba.njit(parallel=True)
+    def on_every_thread(x, repeats):
+        for share in numba.prange(len(x)):
+            for _ in range(repeats):
+                sweep(x[share, 0], x[share, 1])
+
+    x, repeats = np.zeros((numba.get_num_threads(), 4, 1536), workloads.DTYPES[dtype]), 10_000
+    return x[:, 0].size * repeats / _best_time(lambda: on_every_thread(x, repeats))
+
+
 def least_time(workload):
     """The longer of its arithmetic and its memory traffic, each at the machine's best rate."""
     traffic = traffic_time(workload.reads, bool(workload.writes))
-    return max(traffic, workload.flops / flop_rate(workload.dtype))
+    return max(
+        traffic,
+        workload.flops / flop_rate(workload.dtype)
+        + workload.exponentials / exp_rate(workload.dtype),
+    )
 
 
 def allocated(call):

@@ -29,7 +29,9 @@ class Section(NamedTuple):
     """What a section returns if it has figures for the README. Otherwise its text will do."""
 
     body: str
-    headline: Sequence[tuple[str, str, float | str]] = ()  # the job, the peer and the speed-up
+    # Each has the job, the fastest peer and the speed-up, and then those of the usual peer if that
+    # is another.
+    headline: Sequence[tuple] = ()
 
 
 def cpu():
@@ -52,7 +54,7 @@ def publish(name, section, pages):
     body, headline = Section(section) if isinstance(section, str) else section
     print(body, flush=True)
     record = json.loads(RECORD.read_text("utf-8")) if RECORD.exists() else {}
-    rows = [[job, peer, r if isinstance(r, str) else ratio(r)] for job, peer, r in headline]
+    rows = [[cell if isinstance(cell, str) else ratio(cell) for cell in row] for row in headline]
     record[name] = {"cpu": cpu(), "versions": versions(), "headline": rows}
     record = {key: record[key] for key in pages if key in record}
 
@@ -69,9 +71,14 @@ def publish(name, section, pages):
     _fill(page, name, body)
     RECORD.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", "utf-8")
     if shown := {key: entry for key, entry in record.items() if entry["headline"]}:
-        rows = [row for entry in shown.values() for row in entry["headline"]]
+        rows = [
+            [row[0], f"{row[-1]} {row[-2]}", f"{row[2]} {row[1]}"]
+            for entry in shown.values()
+            for row in entry["headline"]
+        ]
+        header = ["Job", "Speed-up over what people use today", "Over the fastest peer"]
         machines = {key: entry["cpu"] for key, entry in shown.items()}
-        text = f"{table(['Job', 'Beside', 'Speed-up'], rows)}\n\n{_measured_on(machines)}"
+        text = f"{table(header, rows)}\n\n{_measured_on(machines)}"
         _fill(README, "headline", text)
 
 

@@ -1,14 +1,14 @@
 """The segment functions, beside NumPy and PyTorch."""
 
-from ..benchmarks.segments import CASES, CONTENDERS, inputs
+from ..benchmarks.segments import CASES, CONTENDERS, prepare
 from ..benchmarks.timing import largest_error, median_times
 from .report import duration, ratio, table
 
 
 def measure():
     rows = []
-    for name, case in CASES.items():
-        calls = {contender: prepare(*inputs(*case)) for contender, prepare in CONTENDERS.items()}
+    for name in CASES:
+        calls = {contender: prepare(name, contender) for contender in CONTENDERS}
         result, *others = (call() for call in calls.values())
         if not max(largest_error(result, other) for other in others) < 1e-4:
             raise AssertionError("a wrong answer has no speed")

@@ -1,6 +1,5 @@
 """Dask collections as blocks of whole rows, and computing over such blocks."""
 
-import asyncio
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -57,50 +56,6 @@ def current_client() -> Any:
     """The `distributed` client that computes, or None for a local scheduler."""
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if hasattr(owner, "scheduler_info") else None
-
-
-def map_reduce(
-    function: Callable[[Any], Any], blocks: Sequence[Delayed], combine: Callable[..., Result]
-) -> Result:
-    """`tree_reduce` over `function` of each block, for a pass that is one of many."""
-    client = current_client()
-    if client and len(blocks) <= REDUCTION_WIDTH:
-        keys = [block.key for block in blocks]
-        results = _ask_workers(client, function, keys)
-        if len(results) == len(keys):
-            return combine(*(results[key] for key in keys))
-    return tree_reduce(list(map(task(function), blocks)), combine)
-
-
-def _ask_workers(client: Any, function: Callable[[Any], Any], keys: list[Any]) -> dict[Any, Any]:
-    """The results for those keys that workers hold, in one round trip.
-
-    A task's messages wait in four batched queues, which costs a small cluster as much as the pass
-    itself. Whatever goes wrong here is left for tasks to recompute, or to report.
-    """
-    holders = client.sync(client.scheduler.who_has, keys=keys)
-    if not all(holders.get(key) for key in keys):
-        return {}
-    owners = {key: min(holders[key]) for key in keys}
-    answers = client.run(
-        _answer, function, owners, workers=sorted(set(owners.values())), on_error="ignore"
-    )
-    return {key: result for answer in answers.values() for key, result in answer}
-
-
-async def _answer(
-    function: Callable[[Any], Any], owners: dict[Any, str], dask_worker: Any
-) -> list[tuple[Any, Any]]:
-    # Not the worker's own threads: the fit itself may be a task that occupies them.
-    threads = asyncio.Semaphore(dask_worker.state.nthreads)
-
-    async def on_block(key: Any) -> tuple[Any, Any]:
-        async with threads:
-            return key, await asyncio.to_thread(_serially, function, dask_worker.data[key])
-
-    own = [key for key, owner in owners.items() if owner == dask_worker.address]
-    results = await asyncio.gather(*map(on_block, own), return_exceptions=True)
-    return [result for result in results if not isinstance(result, BaseException)]
 
 
 def _side_by_side(name: str, *parts: Any) -> Any:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from . import checks as check
-from .dask_blocks import map_reduce
+from .dask_blocks import task, tree_reduce
 from .samples import Samples
 
 Step = tuple[Callable[..., Samples], int, tuple]  # the arguments of `mapped`
@@ -26,7 +25,8 @@ class Distributed:
         self.shape, self.dtype, self.is_sparse, self.n_classes, _ = self.reduce(_describe, _merge)
 
     def reduce(self, function: Callable[..., Any], combine: Callable[..., Any], *args: Any) -> Any:
-        return map_reduce(partial(_on_block, self.steps, function, args), self.blocks, combine)
+        on_block = task(_on_block, self.steps, function, args)
+        return tree_reduce(list(map(on_block, self.blocks)), combine)
 
     def mapped(self, function: Callable[..., Samples], n_classes: int, *args: Any) -> "Distributed":
         result = copy.copy(self)

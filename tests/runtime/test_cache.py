@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,20 +178,39 @@ def test_a_users_cached_gufunc_notices_an_upgrade(toy):
     assert [python(script, **toy.variables) for _ in range(2)] == ["51 51.0\n"] * 2
 
 
-def test_a_long_compile_is_announced_once_and_only_to_someone_who_watches(toy):
+def test_each_long_wait_is_announced_once_and_only_to_someone_who_watches(toy):
     code = """
-        import gc, io, sys
+        import gc, io, numpy, sys
         from toy._runtime import progress
         from toy.entry import entry
 
         sys.stderr = io.StringIO()
-        for argument, patience, is_terminal in (1, 1e9, True), (1j, 0, False), (1.0, 0, True), (True, 0, True):
-            progress.PATIENCE, sys.stderr.isatty = patience, lambda: is_terminal
+        for argument, patience, pause, is_terminal in [
+            (1, 1e3, 1e3, True),
+            (1j, 0, 1e3, False),
+            (1.0, 0, 1e3, True),
+            (True, 0, 1e3, True),
+            (numpy.int8(1), 0, 0, True),
+        ]:
+            progress.PATIENCE, progress.PAUSE = patience, pause
+            sys.stderr.isatty = lambda: is_terminal
             entry(argument)
             print(sys.stderr.getvalue().count("is compiling"), end=" ")
         assert gc.isenabled()
-    """  # noqa: E501
-    assert toy.run(code) == "0 0 1 1"
+    """
+    assert toy.run(code) == "0 0 1 1 2 "
+
+
+def test_precompile_shows_a_bar_in_a_terminal_and_nothing_elsewhere(monkeypatch, capsys):
+    from fastsoftmax import _precompile
+
+    monkeypatch.setattr(_precompile, "GROUPS", [lambda dtype: None] * 3)
+    monkeypatch.setattr(sys, "executable", "")
+    _precompile.precompile()
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _precompile.precompile()
+    assert "6/6" in capsys.readouterr().err
 
 
 def test_a_child_forked_while_another_thread_compiles_can_compile(toy):

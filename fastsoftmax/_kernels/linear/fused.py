@@ -10,7 +10,7 @@
 
 Each thread takes its own rows through all of that a block at a time, so that a block of `X` is read
 from memory once, and its logits never leave the cache. The three lines in the middle are the
-*formula*, `formulas/cross_entropy.label_loss`. Other formulas give curvatures or predictions.
+*formula*, in `formulas/cross_entropy`. Other formulas give curvatures or predictions.
 """
 
 import functools

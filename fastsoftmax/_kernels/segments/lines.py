@@ -21,7 +21,6 @@ from ..memory.blocks import (
     corner,
     flipped,
     is_direct,
-    prefetch_rows,
     read_block,
     write_block,
 )
@@ -50,8 +49,6 @@ def read_lines(
         read_block(flipped(corner(source, first, column)), n_lines, count, (to, LINE))
         for line in range(n_lines):
             store(to + (line * LINE + count), splat(to, 0.0))
-        if column == 0:
-            prefetch_rows(source, first + count, first + 2 * count)
 
 
 @routine
