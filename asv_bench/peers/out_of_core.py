@@ -91,7 +91,7 @@ def _overheads():
     sent = psutil.net_io_counters().bytes_sent - sent
     return [
         ["An evaluation on two empty blocks, 784 x 10 parameters", duration(times[2])],
-        ["The same on ten, which go through the scheduler", duration(times[10])],
+        ["The same on ten", duration(times[10])],
         ["Each further block, with its share of the reduction", duration(per_task)],
         ["Bytes on the network, per block and evaluation", f"{sent / 160 / 1e3:.0f} kB"],
     ]

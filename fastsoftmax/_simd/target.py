@@ -2,7 +2,7 @@
 
 from .._runtime.numba_internals import TARGET
 
-REGISTER_BYTES, REGISTERS = TARGET.register_bytes, TARGET.registers
+FEATURES, REGISTER_BYTES, REGISTERS = TARGET.features, TARGET.register_bytes, TARGET.registers
 CACHE_LINE = 64
 BYTES_IN_FLIGHT = 4096  # what one core can stream in the time that a load from memory takes
 # A vector is two registers. Each step of a formula then gives the CPU two independent chains, and
