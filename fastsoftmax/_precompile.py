@@ -164,7 +164,8 @@ def _compiled_callers(dtype: type) -> None:
         softmax_backward(softmax(x), x, 0)
         log_softmax_backward(log_softmax(x), x, 0)
         logsumexp(x), logsumexp(x, b=x), sample(x, rng=rng)
-        cross_entropy_grad(x, y), cross_entropy_grad(x, x), loss_grad(x, y, x)
+        cross_entropy_grad(x, y), cross_entropy_grad(x, x), cross_entropy_grad(x[0], 0)
+        loss_grad(x, y, x)
 
     call_everything(np.ones((2, 2), dtype), np.arange(2), np.random.default_rng(0))
 

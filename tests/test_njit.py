@@ -37,7 +37,8 @@ def same_as_python(function, *args):
         assert np.ndim(right) == 0 or result.dtype == right.dtype
         scale = np.abs(right[np.isfinite(right)]).max(initial=0) if np.ndim(right) else 1
         tolerance = 40 * np.finfo(args[0].dtype).eps
-        assert_allclose(result, right, tolerance, tolerance * scale)
+        # The docs let a result below the smallest normal number be 0.
+        assert_allclose(result, right, tolerance, tolerance * scale + np.finfo(args[0].dtype).tiny)
 
 
 def plain(x, axis):
@@ -320,7 +321,7 @@ def test_a_loop_over_rows_counts_no_references():
 
     loop(np.ones((2, 2)), np.ones((2, 2)))
     body = loop.inspect_llvm(loop.signatures[0]).partition("\n}\n")[0]
-    assert "in_place_softmax" in body
+    assert "one_row_softmax" in body
     assert "NRT_incref" not in body
 
 

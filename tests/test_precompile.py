@@ -43,6 +43,8 @@ def test_precompile_leaves_nothing_to_compile():
             fs.summarize(fs.fit(X[:, :3], y, C=np.inf), X[:, :3], y, robust=True)
         inside = numba.njit(lambda x: (fs.softmax(x, temperature=2), fs.cross_entropy(x, 1)))
         inside(np.ones(3, "f4"))
+        both = lambda x, i: (fs.segment_softmax(x, i), fs.segment_logsumexp(x, index=i))
+        numba.njit(both)(np.ones(2), np.array([0, 2]))
         assert loaded() == before, loaded() - before
         """,
         timeout=1800,

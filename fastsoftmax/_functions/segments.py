@@ -175,7 +175,7 @@ def _read_indptr(value: Any, n_entries: int) -> tuple[NDArray, int]:
     if not len(indptr) or indptr[0] != 0 or indptr[-1] != n_entries:
         ends = f"goes from {indptr[0]} to {indptr[-1]}" if len(indptr) else "is empty"
         raise ValueError(f"indptr must rise from 0 to the {n_entries} entries, but {ends}")
-    for rows in check.row_chunks(len(indptr) - 1, 1):
+    for rows in check.row_chunks(len(indptr) - 1, indptr.itemsize):
         if (falls := indptr[1:][rows] < indptr[rows]).any():
             i = rows.start + int(falls.argmax()) + 1
             raise ValueError(f"indptr[{i}] is {indptr[i]}, but must be at least {indptr[i - 1]}")

@@ -16,6 +16,7 @@ from .._kernels.linalg.products import DOT_COLUMNS
 from .._kernels.linear.call import Operands, Request, Shape, Task
 from .._kernels.linear.scratch import needs_staging, pays_to_pack
 from .._kernels.memory.blocks import matrix, odd_lines, padded
+from .._simd.product import TILE_ROWS
 from .._simd.target import CACHE_LINE
 
 BY_ROW = "results", "labels", "targets", "weights", "offset", "terms"
@@ -69,8 +70,14 @@ def cut_to_fit(
             -(-n_classes // n_tiles), line if n_classes >= line * n_shares else DOT_COLUMNS
         )
 
+    def packs(n_rows: int) -> bool:
+        n_rows = block_sizes.PREDICTED_ROWS if request.task >= Task.SCORES else n_rows
+        return pays_to_pack(n_rows, n_classes, n_features, size)
+
     def shapes(n_shares: int, n_rows: int) -> list[tuple[int, ...]]:
-        features = padded(max(n_features, 1), line)
+        features, panel = padded(max(n_features, 1), line), block_sizes.PACKED_BYTES // size
+        if n_rows <= TILE_ROWS and not (wants or packs(n_rows)):  # See `multiply_rows`.
+            panel = DOT_COLUMNS * min(features, block_sizes.DOT_DEPTH)
         return [
             (n_rows * stages, features),
             (n_rows, classes),
@@ -78,7 +85,7 @@ def cut_to_fit(
             (min(n_shares, n_rows), 2, classes * bool(needs_spare)),
             (n_shares, n_rows * wants_X, features),
             (n_shares, tile_for(n_shares) * wants, odd_lines(n_rows, size)),
-            (n_shares, block_sizes.PACKED_BYTES // size),
+            (n_shares, panel),
         ]
 
     def n_bytes(n_shares: int, n_rows: int) -> int:
@@ -98,9 +105,7 @@ def cut_to_fit(
             rows = rows * 7 // 8
         what = f"a pass over {n_classes:,} x {n_features:,} coefficients"
         check_memory(n_bytes(n_shares, rows), what)
-    product_rows = block_sizes.PREDICTED_ROWS if request.task >= Task.SCORES else rows
-    packs = pays_to_pack(product_rows, n_classes, n_features, size)
-    return Pieces(n_shares, rows, tile_for(n_shares), packs, shapes(n_shares, rows))
+    return Pieces(n_shares, rows, tile_for(n_shares), packs(rows), shapes(n_shares, rows))
 
 
 def rows_that_count(

@@ -1,5 +1,7 @@
 """The minimum of a quadratic model plus the L1 penalty, given the Hessian as a matrix."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,8 +51,14 @@ class FactorisedLasso:
         )
         return self.free.copies * (dot(self.gradient, self.move) + dot(self.penalties, growth))
 
+    def _times_matrix(self, move: NDArray) -> NDArray:
+        return np.einsum("jk,k->j", self.hessian, move)
+
+    def _times_exactly(self, move: NDArray) -> NDArray:
+        return self.free.gather(self.problem.hessp(self.point.theta, self.free.scatter(move)))
+
     def _slope(self) -> NDArray:
-        return self.gradient + np.einsum("jk,k->j", self.hessian, self.move)
+        return self.gradient + self._times_matrix(self.move)
 
     def minimise(self) -> None:
         """Coordinate descent finds which coefficients are zero, but crawls when features are
@@ -98,14 +106,15 @@ class FactorisedLasso:
         """Move toward the minimum for the present signs. True if it got there."""
         support, signs, factor = self._support()
         slope = self._slope()[support] + self.penalties[support] * signs
-        return self._go(support, signs, slope, -factor.solve(slope))[0]
+        return self._go(support, signs, slope, -factor.solve(slope), self._times_matrix)[0]
 
     def _go(
-        self, support: NDArray, signs: NDArray, slope: NDArray, step: NDArray
+        self, support: NDArray, signs: NDArray, slope: NDArray, step: NDArray, times: Callable
     ) -> tuple[bool, float]:
         """Along a Newton `step`: to the first change of sign, or further with each stopped at zero.
 
-        Returns whether it went all the way with none, and its decrease.
+        `times` multiplies by the Hessian that the step was solved with. Returns whether it went all
+        the way with no change of sign, and its decrease.
         """
         x, whole_decrease = self.x[support], -dot(slope, step) / 2
         to_zero = np.divide(-x, step, out=np.full(len(step), np.inf), where=step * signs < 0)
@@ -114,7 +123,7 @@ class FactorisedLasso:
         for trial in LENGTHS[first < LENGTHS]:
             move = np.zeros(len(self.x))
             move[support] = np.where(to_zero <= trial, -x, trial * step)
-            curvature = dot(move, np.einsum("jk,k->j", self.hessian, move))
+            curvature = dot(move, times(move))
             if (found := -dot(slope, move[support]) - curvature / 2) > decrease:
                 length, decrease = trial, found
         self.x[support] = np.where(to_zero <= length, 0.0, x + length * step)
@@ -135,7 +144,9 @@ class FactorisedLasso:
             at_step = point._replace(gradient=point.gradient + problem.hessp(point.theta, step))
             region = Orthant(problem, at_step, Free(point, self.free.places[support]), signs)
             correction, whole_decrease, _ = newton_step(problem, point, region, factor.solve, small)
-            arrived, decrease = self._go(support, signs, region.gradient, correction)
+            arrived, decrease = self._go(
+                support, signs, region.gradient, correction, self._times_exactly
+            )
             self.decrease += self.free.copies * decrease
             is_enough = whole_decrease - self.free.copies * decrease <= max(small, self.decrease)
             if arrived or is_enough or self.work >= MOST_SOLVING:

@@ -148,3 +148,67 @@ def test_bad_input_is_named_and_nothing_is_written():
             COMPILED(x, 1, offset, None, totals, totals)
     with pytest.raises(TypingError, match="offset must be"):
         COMPILED(x, 1, x > 0, None, None, None)
+
+
+def log_product(a, b, temperature):
+    return fs.logsumexp(a, 1, offset=b, temperature=temperature)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.03, 7])
+def test_an_offset_may_enlarge_logsumexps_input(rng, dtype, temperature):
+    for m, k, n in (1, 1, 1), (2, 3, 2), (5, 70, 3), (40, 30, 50):
+        a, b = (fenced(rng.normal(size=s).astype(dtype)) for s in [(m, k, 1), (k, n)])
+        exact = scipy.special.logsumexp((a.astype(float) + b) / temperature, 1)
+        tolerance = 30 * np.finfo(dtype).eps
+        for left in a, da.from_array(a, 4):
+            found = np.asarray(log_product(left, b, temperature))
+            assert (found.shape, found.dtype) == ((m, n), dtype)
+            assert_allclose(found, exact, tolerance, tolerance / temperature)
+
+
+def test_an_offset_may_enlarge_logsumexps_input_inside_njit(rng):
+    compiled = njit(log_product)
+    for rows, n in (1, 1), (2, 2), (3, 17), (40, 300):
+        for shapes in [(1, n), (rows, n)], [(rows, 1), (1, n)], [(1, n), (rows, 1)]:
+            a, b = (fenced(rng.normal(size=shape)) for shape in shapes)
+            assert_allclose(compiled(a, b, 0.4), scipy.special.logsumexp((a + b) / 0.4, 1))
+
+
+def test_a_product_in_log_space_has_no_temporary(rng):
+    a, b = rng.normal(size=(100, 100, 1)), rng.normal(size=(100, 100))
+    assert_allclose(np.exp(log_product(a, b, 1.0)), np.exp(a[..., 0]) @ np.exp(b))
+    assert peak_bytes(lambda: log_product(a, b, 1.0)) < 100 * a.nbytes / 5
+
+
+def test_logsumexps_temperature_is_softmaxs(rng):
+    x, totals = rng.normal(size=(6, 40)), np.empty(6)
+    fs.softmax(x, 1, temperature=0.3, logsumexp_out=totals)
+    for array in x, np.asfortranarray(x), x.tolist():
+        assert_allclose(fs.logsumexp(array, 1, temperature=0.3), totals)
+    assert_allclose(totals, scipy.special.logsumexp(x / 0.3, 1))
+    with pytest.raises(ValueError, match="temperature"):
+        fs.logsumexp(x, temperature=0)
+
+
+def one_row(x, offset, where):
+    return (
+        fs.softmax(x, offset=offset),
+        fs.log_softmax(x, where=where, temperature=0.5),
+        fs.logsumexp(x, offset=offset, where=where, temperature=0.5),
+    )
+
+
+def test_options_on_short_rows_inside_njit(rng, dtype):
+    compiled, tolerance = njit(one_row), 30 * np.finfo(dtype).eps
+    for n in *range(1, 36), 64, 65, 129:
+        x, offset = (fenced(rng.normal(size=n).astype(dtype)) for _ in range(2))
+        where = fenced((rng.random(n) < 0.7) | (np.arange(n) == n // 2))
+        x[~where & (np.arange(n) % 2 == 0)] = -inf
+        z = x.astype(float) + offset
+        exact = (
+            scipy.special.softmax(z),
+            scipy.special.log_softmax(np.where(where, 2.0 * x, -inf)),
+            scipy.special.logsumexp(2 * z[where]),
+        )
+        for ours, theirs in zip(compiled(x, offset, where), exact, strict=True):
+            assert_allclose(ours, theirs, tolerance, tolerance)

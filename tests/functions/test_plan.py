@@ -10,7 +10,8 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax as fs
-from fastsoftmax._functions.plan import MOST_PLANS, apply, plan_for
+from fastsoftmax._functions.in_memory import apply
+from fastsoftmax._functions.plan import MOST_PLANS, plan_for
 
 
 def test_new_values_reuse_the_plan(rng):
@@ -75,7 +76,7 @@ def test_threads_share_a_plan(rng):
 
 def test_an_unknown_operation_fails():
     with pytest.raises(ValueError, match="not a valid Operation"):
-        apply(0, np.ones(3), None, 1.0, None, None)
+        apply(0, np.ones(3), None, 1.0)
 
 
 def test_frames_keep_their_dtype():

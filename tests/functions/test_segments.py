@@ -91,6 +91,15 @@ def test_a_dominant_entry_keeps_its_digits_across_threads(dtype):
     assert_allclose(log_p[300_000], -399_999 * np.exp(-40), 50 * np.finfo(dtype).eps)
 
 
+def test_the_error_does_not_grow_with_a_segments_length():
+    """Equal terms round the same way every time, so their errors add up."""
+    n = 12_000_000
+    x = np.full(n, -1.2, np.float32)
+    x[0], exact = 0, np.log1p((n - 1) * np.exp(np.float64(x[1])))
+    for segments in {"index": np.zeros(n, np.int8)}, {"indptr": [0, n]}:
+        assert_allclose(fs.segment_logsumexp(x, **segments), exact, 3e-7)
+
+
 def test_input_as_people_hold_it(rng):
     x, index = rng.integers(9, size=(50, 3)), rng.integers(7, size=50)
     expected = fs.segment_softmax(x.astype(float), index=index)

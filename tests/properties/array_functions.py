@@ -1,6 +1,7 @@
 """Cases of the array functions, the cross-entropy of logits, `top_k` and `sample`."""
 
 import numpy as np
+import pytest
 
 import fastsoftmax as fs
 
@@ -79,7 +80,9 @@ def log_of_a_sum(draw):
     rows = Rows(draw)
     options = {"where": rows.where, "offset": rows.draw_offset(draw)}
     options["keepdims"], has_sign = draw.flag("keepdims"), draw.flag("return_sign", 0.3)
-    z, b = rows.logits(options["offset"]), draw.one_of("b", None, None, 2.0, "array")
+    options["temperature"] = draw.one_of("temperature", 1.0, 1.0, 0.6)
+    z = rows.logits(options["offset"], options["temperature"])
+    b = draw.one_of("b", None, None, 2.0, "array")
     if b == "array":
         weights = draw.rng.integers(-has_sign, 3, rows.broadcast_shape(draw))
         b = draw.array("b", weights, rows.dtype)
@@ -134,6 +137,10 @@ def cross_entropy(draw):
     error = rows.error(exact(rows.array)) * (1 + options["z_loss"] * np.abs(z).max()) * masses
     of_loss = error if options["reduction"] == "none" else error.sum()
     y = np.moveaxis(y, -1, rows.axis) if y.shape == z.shape else y
+    if y.shape == rows.shape and y.dtype.kind in "biu" and (z.ndim == 1 or z.shape[-1] == 1):
+        with pytest.raises(ValueError, match="like the labels of a binary loss"):
+            fs.cross_entropy(rows.array, y, axis=rows.axis, **options)
+        y = y.astype(float)
     alone = fs.cross_entropy(rows.array, y, axis=rows.axis, **options)
     assert_within("the loss alone", alone, loss, 4 * of_loss)
     out = rows.draw_out(draw, rows.array)

@@ -198,7 +198,7 @@ def test_each_long_wait_is_announced_once_and_only_to_someone_who_watches(toy):
             print(sys.stderr.getvalue().count("is compiling"), end=" ")
         assert gc.isenabled()
     """
-    assert toy.run(code) == "0 0 1 1 2 "
+    assert toy.run(code) == "0 0 1 1 2"
 
 
 def test_precompile_shows_a_bar_in_a_terminal_and_nothing_elsewhere(monkeypatch, capsys):

@@ -77,14 +77,10 @@ def test_the_first_element_of_every_dtype_is_read(stored):
     """An offset of 0 is where a load can be optimised away: see `Emitter.to_pointer`."""
     labels, weights = np.zeros(3, stored), np.ones(3, stored)
     assert (
-        total_weight(3, 1, Outcomes(matrix(labels), ABSENT, matrix(weights), 1.0), ABSENT, np.nan)
-        == 3
+        total_weight(3, 1, Outcomes(matrix(labels), ABSENT, matrix(weights)), ABSENT, np.nan) == 3
     )
     labels[0] = 1
-    assert (
-        total_weight(3, 1, Outcomes(matrix(labels), ABSENT, ABSENT, 1.0), ABSENT, np.nan)
-        == BAD_LABEL
-    )
+    assert total_weight(3, 1, Outcomes(matrix(labels), ABSENT, ABSENT), ABSENT, np.nan) == BAD_LABEL
 
 
 def test_float16_results_are_rounded_as_numpy_rounds(rng):

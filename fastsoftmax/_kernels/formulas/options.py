@@ -9,7 +9,7 @@ loss = weight * (z_loss * mass * logsumexp(z)^2 - sum_k b_k log softmax(z)_k)
 from math import inf, nan
 from typing import NamedTuple
 
-from ..._runtime.jit import inline
+from ..._runtime.jit import inline, routine
 from ..._simd.elementary import exp
 from ..._simd.strip import Strip, row_sum
 from ..._simd.summation import add, empty_sum, value
@@ -34,9 +34,13 @@ class Options(NamedTuple):
 PLAIN = Options(0.0, 0.0, 0.0, nan)
 
 
-@inline
+@routine
 def cap(logits: Strip, softcap: float, out: Strip) -> None:
-    """`softcap * tanh(z / softcap)` for each finite `z`."""
+    """`softcap * tanh(z / softcap)` for each finite `z`.
+
+    If this or its backward step were inlined, LLVM would divide by `softcap` even where it is 0,
+    which raises a floating-point flag.
+    """
     for j in range(len(logits)):
         z = logits[j]
         u = abs(z) * (1 / softcap)
@@ -47,7 +51,7 @@ def cap(logits: Strip, softcap: float, out: Strip) -> None:
         out[j] = where(abs(z) < inf, above / below, z)
 
 
-@inline
+@routine
 def cap_backward(capped: Strip, softcap: float, grad: Strip) -> None:
     for j in range(len(capped)):
         z, entry = abs(capped[j]), grad[j]

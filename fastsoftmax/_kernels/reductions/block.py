@@ -1,5 +1,6 @@
 """A block of logits, as the strips that formulas take: a row, or a vector's worth of rows."""
 
+from math import inf
 from typing import NamedTuple
 
 from numpy import float64
@@ -143,4 +144,9 @@ def sum_of_rows(by_row: Pointer, count: int) -> float:
     values, total = along(by_row, count, 0.0), splat(by_row, 0.0)
     for j in range(len(values)):
         total = total + values[j]
-    return float64(first_lane(sum_lanes(total)))
+    result: float = float64(first_lane(sum_lanes(total)))
+    if not abs(result) < inf:  # float64 may hold what float32 could not.
+        result = 0.0
+        for i in range(count):
+            result += by_row[i]
+    return result

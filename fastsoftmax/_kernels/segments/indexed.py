@@ -1,8 +1,8 @@
 """Segments whose entries are in any order, as `index` gives them.
 
-Each share keeps a *state* for every segment and column: the maximum, and the sum as two numbers, of
-which the second holds what rounding took from the first. So the sum has twice the usual digits, and
-one that starts at -1 ends without the 1 of the maximum and with all the other terms' digits.
+Each share keeps a *state* for every segment and column: the maximum, and Kahan's sum of the terms.
+The first term that is 1 is held out of that sum, so that the maximum's own term does not take the
+digits of all the others.
 """
 
 import functools
@@ -32,22 +32,23 @@ from .lines import (
     write_lines,
 )
 
-STATE = 3
-TOP, SUM, LOST = range(STATE)
+STATE = 4
+TOP, SUM, LOST, HELD = range(STATE)
 # Every share has to finish each of these steps before any starts the next.
 N_STEPS = 5
 FIND_TOPS, MERGE_TOPS, ADD_TERMS, MERGE_SUMS, FINISH = range(N_STEPS)
 
 
 @inline
-def add_exactly(state: Pointer, term: float) -> None:
-    """Knuth's two-sum. An infinite sum stays infinite."""
+def add_term(state: Pointer, term: float) -> None:
+    """An infinite sum stays infinite."""
+    zero, one = type(term)(0), type(term)(1)
+    held = one - state[HELD] if term == one else zero
+    state[HELD] += held
+    term = (term - held) + state[LOST]
     total = state[SUM] + term
-    part = total - state[SUM]
-    lost = (state[SUM] - (total - part)) + (term - part)
+    state[LOST] = term - (total - state[SUM]) if abs(total) < inf else zero
     state[SUM] = total
-    if abs(total) < inf:
-        state[LOST] += lost
 
 
 @routine
@@ -60,8 +61,8 @@ def merge(step: int, states: NDArray, share: int, n_shares: int) -> None:
             if step == MERGE_TOPS:
                 merged[TOP] = max(merged[TOP], own[TOP])
             else:
-                add_exactly(merged, own[SUM])
-                merged[LOST] += own[LOST]
+                add_term(merged, own[HELD])
+                add_term(merged, own[SUM] + own[LOST])
     if step == MERGE_TOPS:
         for copy in range(1, len(states)):
             for place in range(first * STATE, stop * STATE, STATE):
@@ -95,8 +96,8 @@ def indexed_step(function: Passes) -> Callable[..., None]:
             return
         if step == FIND_TOPS:
             for place in range(0, states.shape[1], STATE):
-                state[place + TOP], state[place + LOST] = -inf, 0
-                state[place + SUM] = -1 if shifts and share == 0 else 0
+                state[place + TOP] = -inf
+                state[place + SUM] = state[place + LOST] = state[place + HELD] = 0
             if not shifts:
                 return
         xs, grads, tops, terms = (
@@ -142,11 +143,12 @@ def indexed_step(function: Passes) -> Callable[..., None]:
                             tops[i] = own[places[i] + TOP]
                         find_terms(sums, x, grad, tops, count, arrays.inverse_temperature, terms)
                         for i in range(count):
-                            add_exactly(own + places[i], terms[i])
+                            add_term(own + places[i], terms[i])
                     else:
                         for i in range(count):
                             found = own + places[i]
-                            tops[i], terms[i] = found[TOP], found[SUM] + found[LOST]
+                            held = found[HELD] - 1 if shifts else found[HELD]
+                            tops[i], terms[i] = found[TOP], (found[SUM] + found[LOST]) + held
                         if reduces:
                             find_logsumexps(tops, terms, count, arrays.inverse_temperature, x)
                         else:
