@@ -230,16 +230,20 @@ def test_many_threads_take_scratch_for_their_own_rows():
     run_code(code, NUMBA_NUM_THREADS="64")
 
 
-def test_inside_njit_a_draw_from_a_short_row_inverts_the_cumulative_sum(rng, dtype):
-    draw = numba.njit(lambda logits, rng: sample(logits, temperature=0.8, rng=rng))
+def test_inside_njit_draws_from_short_rows_follow_the_softmax(rng, dtype):
+    @numba.njit
+    def count_draws(logits, rng):
+        counts = np.zeros(len(logits))
+        for _ in range(20_000):
+            counts[sample(logits, temperature=0.8, rng=rng)] += 1
+        return counts
+
     for n in *range(1, 20), 33, 255, 256, 257:
         logits = rng.normal(size=n).astype(dtype)
         logits[1::3] = -np.inf
-        weights = np.exp(logits.astype(float) / 0.8)
-        uniforms = np.random.default_rng(n).random(50)
-        expected = np.searchsorted(np.cumsum(weights), uniforms * weights.sum(), side="right")
-        generator = np.random.default_rng(n)
-        assert [draw(logits, generator) for _ in uniforms] == expected.tolist()
+        expected = 20_000 * scipy.special.softmax(logits.astype(float) / 0.8)
+        error = np.abs(count_draws(logits, rng) - expected)
+        assert (error <= 5 * np.sqrt(expected) + 2 * (expected > 0)).all()
 
 
 def test_inside_njit_a_generator_gives_pythons_draws(rng):

@@ -88,7 +88,7 @@ def test_a_dominant_entry_keeps_its_digits_across_threads(dtype):
     x = np.full(400_000, -40, dtype)
     x[300_000] = 0
     log_p = fs.segment_log_softmax(x, index=np.zeros(len(x), np.int8))
-    assert_allclose(log_p[300_000], -399_999 * np.exp(-40), 50 * np.finfo(dtype).eps)
+    assert_allclose(log_p[300_000], -np.log1p(399_999 * np.exp(-40)), 50 * np.finfo(dtype).eps)
 
 
 def test_the_error_does_not_grow_with_a_segments_length():

@@ -32,6 +32,15 @@ def test_a_cubic_converges(options, largest):
     assert_allclose(model.predict_proba(X)[:, 1], peer.predict(), atol=1e-3)
 
 
+def test_a_lasso_takes_long_steps_along_nearly_equal_columns(rng):
+    X = rng.normal(size=(1000, 130))
+    y = (X[:, :1] * np.linspace(-3, 3, 10) + rng.gumbel(size=(1000, 10))).argmax(axis=1)
+    X[:, 1] *= 1e7
+    X[:, 0] += X[:, 1]
+    with routes.force(start_with="newton"):
+        assert fs.fit(X, y, l1_ratio=1, max_iter=45).converged
+
+
 def test_the_gap_is_that_of_the_rounded_intercepts(solver, rng):
     steps = rng.integers(-2, 3, size=(500, 1))
     y = (steps[:, 0] + rng.logistic(size=500) > 0).astype(int)
