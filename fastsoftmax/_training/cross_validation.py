@@ -1,6 +1,7 @@
 """`fit_cv`: choose `C` by how well each fold's path predicts the rows that it left out."""
 
 import functools
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -127,7 +128,7 @@ def fit_cv(
             curve.follow(sorted(values), settings.tol)
             tried, doubted = np.array(values), values
             losses = np.transpose(curve.losses)[:, np.argsort(np.argsort(tried, kind="stable"))]
-        model = search.refit(replace(curve.best, C=float(tried[choose(tried, losses, rule)])))
+        model = search.refit(replace(curve.best[0], C=float(tried[choose(tried, losses, rule)])))
     for message in search.messages(doubted):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if not isinstance(values, int):
@@ -156,7 +157,7 @@ def _read_folds(
 class _Curve:
     """The folds' held-out losses at rising `Cs`. Accuracies are negated to serve as such."""
 
-    best: Model  # the first fold's, where the mean is lowest
+    best: list[Model]  # each fold's, where the mean is lowest
 
     def __init__(self, search: Search, folds: Folds, scoring: str, start: Model | None) -> None:
         self.search, self.scoring = search, scoring
@@ -178,8 +179,7 @@ class _Curve:
 
     def walk(self, count: int, tol: float) -> list[float]:
         """Returns the `Cs` at which a fit that fell short may have spoilt the choice."""
-        trainer = self.search.trainer
-        walk = Walk(trainer.data, trainer.settings.l1_ratio, count)
+        walk = Walk(self.search.trainer, count)
         for fits in self.search.rounds(self.paths, walk.first, walk.after, tol):
             self._add(fits)
             training_loss = float(np.mean([fitted.loss for fitted in fits]))
@@ -188,7 +188,20 @@ class _Curve:
         # The level stretch at the end was only a search for more, and its scores differ by noise.
         count = sum(walk.settled >= C for C in self.Cs) + 1
         del self.Cs[count:], self.losses[count:]
+        self._refine(tol)
         return self.Cs[np.mean(self.losses, axis=1).argmin() :][:2]
+
+    def _refine(self, tol: float) -> None:
+        """Try one more `C`, halfway from the best to the better of its neighbours."""
+        means = np.mean(self.losses, axis=1)
+        if not 0 < (best := int(means.argmin())) < len(means) - 1:
+            return
+        place = best + int(means[best + 1] < means[best - 1])
+        for path, model in zip(self.paths, self.best, strict=True):
+            path.trail = [model]
+        self.follow([math.sqrt(self.Cs[place - 1]) * math.sqrt(self.Cs[place])], tol)
+        self.Cs.insert(place, self.Cs.pop())
+        self.losses.insert(place, self.losses.pop())
 
     def _add(self, fits: list[Fitted]) -> None:
         scores = [
@@ -198,7 +211,7 @@ class _Curve:
         log_losses, accuracies = np.transpose(scores)
         losses = log_losses if self.scoring == "log_loss" else -accuracies
         if not self.losses or losses.mean() < np.mean(self.losses, axis=1).min():
-            self.best = fits[0].model
+            self.best = [fitted.model for fitted in fits]
         self.Cs.append(fits[0].model.C)
         self.losses.append(losses)
         self.log_losses.append(log_losses.mean())

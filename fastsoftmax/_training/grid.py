@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._solvers.iterates import Point
 from .._solvers.loop import minimise
 from .._solvers.problem import Problem
+from .model import Model
 from .trainer import Fitted, Trainer
 from .training_set import TrainingSet
 
@@ -28,8 +29,9 @@ NULL_TOL, INSIDE = 1e-9, 1 - 1e-6  # These keep the first L1 model at zero in sp
 class Walk:
     """Each `C` follows from the fit at the last. A step is tenfold while the model is level."""
 
-    def __init__(self, data: TrainingSet, l1_ratio: float, count: int) -> None:
-        self.first, self.all_free = _least_range(data, l1_ratio)
+    def __init__(self, trainer: Trainer, count: int) -> None:
+        self.scout = trainer.but(tol=ROUGH_TOL, callback=None, progress=False)
+        self.first, self.all_free = _least_range(trainer.data, trainer.settings.l1_ratio)
         self.step = DECADES_IN_A_COUNT / count  # in decades, as are the next two
         self.last_step = self.level_for = 0.0
         self.first_loss = self.objective = math.inf
@@ -43,6 +45,8 @@ class Walk:
         if fall < LEVEL * self.last_step * fitted.objective:
             if not self.level_for:
                 self.settled = fitted.model.C
+            elif self.level_for <= self.last_step and self._stays_level(fitted.model):
+                return None
             self.level_for += self.last_step
             self.last_step = max(self.step, 1)
         else:
@@ -51,15 +55,22 @@ class Walk:
         has_ended = math.isinf(C) or (self.level_for >= MOST_LEVEL_DECADES and self.all_free < C)
         return C if fitted.loss > VANISHED * self.first_loss and not has_ended else None
 
+    def _stays_level(self, model: Model) -> bool:
+        """Whether one fit at the far end proves it. That stops as soon as it has gained enough."""
+        near = self.scout.fit_after([model], model.C)
+        least = (1 - LEVEL) * near.objective
+        scout = self.scout.but(callback=lambda model: model.history[-1] < least)
+        far_C = max(model.C * 10.0**MOST_LEVEL_DECADES, self.all_free)
+        return scout.fit_after([near.model], far_C).model.converged
+
 
 def changing_range(trainer: Trainer, count: int) -> list[float]:
     """So many values, even in the logarithm, over the range in which a walk's model changes."""
-    walk = Walk(trainer.data, trainer.settings.l1_ratio, DECADES_IN_A_COUNT)
-    scout = trainer.but(tol=ROUGH_TOL, callback=None, progress=False)
+    walk = Walk(trainer, DECADES_IN_A_COUNT)
     C: float | None = walk.first
     trail = list[Fitted]()
     while C is not None and not (trail and trail[-1].ran_out):
-        trail = [*trail[-1:], scout.fit_after([each.model for each in trail], C)]
+        trail = [*trail[-1:], walk.scout.fit_after([each.model for each in trail], C)]
         C = walk.after(trail[-1])
     return np.geomspace(walk.first, max(walk.settled, 10 * walk.first), count).tolist()
 

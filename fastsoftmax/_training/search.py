@@ -108,6 +108,7 @@ class Search:
     def _fit(self, path: Path, C: float, tol: float, keeps: bool, stop: threading.Event) -> Fitted:
         if path.kept:
             split, trainer = path.kept
+            trainer.stop = stop  # That of any earlier rounds has been set.
         else:
             split = path.make_split()
             settings = replace(self.trainer.settings, l1_ratio=path.l1_ratio, tol=tol)

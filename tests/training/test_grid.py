@@ -85,7 +85,15 @@ def test_a_path_goes_on_to_a_signal_that_is_far_quieter_than_the_noise(rng, l1_r
 
 def test_a_count_sets_the_fineness():
     for count in 10, 20, 50:
-        assert_allclose(np.diff(np.log10(fs.fit_cv(X, Y, count).Cs)).min(), 10 / count)
+        steps = np.sort(np.diff(np.log10(fs.fit_cv(X, Y, count).Cs)))
+        assert_allclose(steps[:3], np.array([5, 5, 10]) / count)  # One step has been halved.
+
+
+def test_level_decades_are_skipped_when_one_fit_proves_that_they_hold_nothing(rng):
+    rows, tried = rng.normal(size=(3000, 3)), set()
+    y = rows[:, 0] + rng.logistic(size=3000) > 0
+    fs.fit_cv(rows, y, callback=lambda model: tried.add(model.C))
+    assert 0.1 < max(tried) < 1e4
 
 
 def test_features_that_say_nothing(rng):
