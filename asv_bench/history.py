@@ -45,8 +45,7 @@ def matching(names, starts):
 
 
 def list_workloads():
-    for name in WORKLOADS:
-        print(f"{name}  (default)" if name in HEADLINE else name)
+    print("\n".join(f"{name}  (default)" if name in HEADLINE else name for name in WORKLOADS))
 
 
 def spread(revisions, steps):
