@@ -10,7 +10,7 @@ from numba import types
 from .._functions import softmax as public
 from .._functions.plan import LEAST_TEMPERATURE
 from .._input.dtypes import FLOAT32, LEAST_SAFE, MOST_SAFE
-from .._kernels.embedded.matrices import GUARDED, ONE_BY_ONE, Operands, fill, turned
+from .._kernels.embedded.matrices import GUARDED, Operands, fill, row_by_row, turned
 from .._kernels.formulas import passes
 from .._kernels.formulas.passes import Passes
 from .._kernels.memory.blocks import Matrix, matrix
@@ -52,9 +52,9 @@ def _reducer(
     `is_native` if every operand has that dtype, and any mask is of bytes. `is_heated` unless the
     temperature is known to be 1. The `totals` are `logsumexp_out`.
     """
-    one_by_one, guarded = ONE_BY_ONE[function], GUARDED[function]
-    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     is_matrix = ndim == 2
+    one_by_one, guarded = row_by_row(function, is_matrix), GUARDED[function]
+    reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     takes_rows, may_widen = is_native and not has_totals, is_heated and dtype == FLOAT32
     may_raise = error_check()
     misfit = f"{'b' if weighted else 'grad'} does not broadcast to the shape of the input"

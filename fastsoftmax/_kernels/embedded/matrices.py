@@ -4,6 +4,7 @@ Rows go one by one if they are few, or long and contiguous. Otherwise they are s
 call from Python, which costs a few hundred nanoseconds to set up.
 """
 
+import functools
 from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
@@ -125,11 +126,13 @@ def _spoils(
     return overlaps(out, out_shape, source, shape) or may_overlap(source, shape, totals, by_row)
 
 
-def _one_by_one(function: Passes) -> Callable[..., bool]:
+@functools.cache
+def row_by_row(function: Passes, is_matrix: bool) -> Callable[..., bool]:
+    """It is compiled into each caller, so that for a single row leaves out all about matrices."""
     pair, one_row, reduces = PAIR[function], ROW[function], function.store is None
 
     @inline
-    @variant(function.name)
+    @variant(f"{function.name}_{is_matrix}")
     def one_by_one(
         shape: tuple[int, int],
         whole: bool,
@@ -139,9 +142,11 @@ def _one_by_one(function: Passes) -> Callable[..., bool]:
     ) -> bool:
         """For operands of the dtype of `like`, and a mask of bytes. False if nothing was done."""
         n_rows, n_entries = shape
-        if whole and not (n_rows == 1 or is_one_row(n_entries, operands)):
-            return False
-        if whole:
+        if not is_matrix:
+            n_rows = 1
+        elif whole:
+            if not (n_rows == 1 or is_one_row(n_entries, operands)):
+                return False
             n_rows, n_entries = 1, n_rows * n_entries
         elif n_rows > 1:
             is_contiguous = operands.x.column_stride == operands.x.kind & SIZE_BITS
@@ -223,6 +228,5 @@ def _guarded(function: Passes) -> Callable[..., None]:
     return routine(guarded, allocates=True)
 
 
-ONE_BY_ONE = {function: _one_by_one(function) for function in ROW}
 STREAMED = {function: _streamed(function) for function in ROW}
 GUARDED = {function: _guarded(function) for function in ROW}
