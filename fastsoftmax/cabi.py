@@ -10,7 +10,7 @@ from numba import types
 
 from ._kernels.embedded.cross_entropy import SCRATCH, denominator, sum_losses
 from ._kernels.embedded.linear_layer import mean_loss_grad
-from ._kernels.embedded.matrices import ONE_BY_ONE, STREAMED, Operands
+from ._kernels.embedded.matrices import STREAMED, Operands, row_by_row
 from ._kernels.formulas import passes
 from ._kernels.formulas.outcomes import Outcomes
 from ._kernels.formulas.passes import Passes
@@ -61,7 +61,8 @@ def _check_outcomes(
 
 
 def _reducer(function: Passes, real: Any) -> Implementation:
-    one_by_one, streamed, reduces = ONE_BY_ONE[function], STREAMED[function], function.store is None
+    one_by_one, streamed = row_by_row(function, is_matrix=True), STREAMED[function]
+    reduces = function.store is None
 
     def reduce(rows: int, columns: int, x: Any, ldx: int, out: Any, ldout: int) -> int:
         shape, width, like = (rows, columns), 1 if reduces else columns, real(1)

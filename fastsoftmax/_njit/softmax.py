@@ -53,7 +53,7 @@ def _reducer(
     temperature is known to be 1. The `totals` are `logsumexp_out`.
     """
     is_matrix = ndim == 2
-    one_by_one, guarded = row_by_row(function, is_matrix), GUARDED[function]
+    one_by_one, guarded = row_by_row(function, is_matrix=is_matrix), GUARDED[function]
     reduces, weighted = function.store is None, function is passes.WEIGHTED_LOGSUMEXP
     takes_rows, may_widen = is_native and not has_totals, is_heated and dtype == FLOAT32
     may_raise = error_check()
