@@ -26,6 +26,7 @@ PROBLEMS = {
     "few shots, L1": (real_data.few_shots, 0.03, 1),
     "bigrams, L1": (real_data.bigrams, 10, 1),
     "letters, L1": (real_data.letters, 1, 1),
+    "a part of letters, weak L1": (lambda: [part[::20] for part in real_data.letters()], 10, 1),
     "sentences": (real_data.sentences, 1, 0),
     "few shots": (real_data.few_shots, 1, 0),
 }
