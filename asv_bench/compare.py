@@ -21,7 +21,8 @@ from .costs import CASES, SLOW
 from .history import HERE, git, matching
 
 TREES = HERE / ".asv" / "trees"  # They keep their compiled kernels for the next comparison.
-TURNS, PASSES = 7, 5
+TURNS, PASSES = 7, 15
+AGREEING = 4  # So many passes decide a case if they are all on one side of the factor.
 _sample = None  # in a worker
 
 
@@ -102,13 +103,16 @@ def compare(base, head, factor, bench):
             for cost, ratio in ratios.items():
                 found.setdefault((name, cost), []).append(ratio)
             print(f"{name}: " + ", ".join(f"{c} {r:.2f}" for c, r in ratios.items()), flush=True)
-        # One pass clears a case only by a wide margin.
-        suspects = {
-            name for (name, _), each in found.items() if statistics.median(each) > factor**0.5
-        }
+        suspects = {name for (name, _), each in found.items() if is_in_doubt(each, factor)}
         if not (names := [name for name in names if name in suspects]):
             break
     return verdict(found, lost, factor)
+
+
+def is_in_doubt(ratios, factor):
+    """A few passes clear a case only by a wide margin, since one process can be twice as slow."""
+    is_split = min(ratios) <= factor < max(ratios)
+    return statistics.median(ratios) > factor**0.5 and (len(ratios) < AGREEING or is_split)
 
 
 def verdict(found, lost, factor):

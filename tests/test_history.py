@@ -46,3 +46,17 @@ def test_a_lost_name_fails_the_comparison_and_a_new_one_is_left_out(tmp_path, mo
     assert "softmax 16 f32 no longer runs" in capsys.readouterr().out
     compare.compare("HEAD", "HEAD~1", 1.25, ["softmax 16 f32"])
     assert "left out, as the base cannot run it" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("ratios", "is_in_doubt"),
+    [
+        ([1.05], False),
+        ([1.4, 1.4, 1.4], True),
+        ([1.4, 1.3, 1.5, 1.4], False),
+        ([1.2, 1.15, 1.2, 1.2], False),
+        ([1.17, 2.28, 1.29, 1.6, 1.02], True),
+    ],
+)
+def test_a_case_is_measured_again_until_its_passes_agree(ratios, is_in_doubt):
+    assert compare.is_in_doubt(ratios, 1.25) == is_in_doubt
