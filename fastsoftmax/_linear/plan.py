@@ -73,17 +73,17 @@ class Plan:
             check_memory(self.shared_bytes + self.own_bytes, what)
             self.kernel = fused_kernel(FORMULAS[request.task], self.is_sparse)
 
-    def run(self, operands: tuple, request: Request, allocate: Allocator | None = None) -> Tally:
+    def run(self, operands: tuple, request: Request, allocate: Allocator = _new_bytes) -> Tally:
         """One pass over the rows, which fills the results. `operands` are as `pack` takes them."""
         if not self.is_fused:
-            return self._run_by_pieces(Operands(*operands), request, allocate or _new_bytes)
+            return self._run_by_pieces(Operands(*operands), request, allocate)
         n_shares = (
             self._count_shares(operands)
             if self.is_sparse
             else count_shares(self.work, self.most_shares)
         )
         size, tallies = n_shares * self.own_bytes + self.shared_bytes, np.empty((n_shares, 3))
-        memory = allocate(size) if allocate else np.empty(size, np.uint8)
+        memory = allocate(size)
         bound = pack(self.forms, operands, request), self.like, memory, self.own_bytes
         if n_shares == 1:
             self.kernel.serial(0, 1, *bound, tallies)

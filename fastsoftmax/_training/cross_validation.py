@@ -125,7 +125,7 @@ def fit_cv(
             doubted = curve.walk(values, fit_arguments.get("tol", ROUGH_TOL))
             tried, losses = np.array(curve.Cs), np.transpose(curve.losses)
         else:
-            curve.follow(sorted(values), settings.tol)
+            curve.follow(values, settings.tol)
             tried, doubted = np.array(values), values
             losses = np.transpose(curve.losses)[:, np.argsort(np.argsort(tried, kind="stable"))]
         model = search.refit(replace(curve.best[0], C=float(tried[choose(tried, losses, rule)])))
@@ -172,9 +172,7 @@ class _Curve:
         self.Cs, self.losses, self.log_losses = list[float](), list[NDArray](), list[float]()
 
     def follow(self, Cs: list[float], tol: float) -> None:
-        later = iter(Cs[1:])
-        rounds = self.search.rounds(self.paths, Cs[0], lambda _: next(later, None), tol)
-        for fits in rounds:
+        for fits in self.search.rounds_at(self.paths, Cs, tol):
             self._add(fits)
 
     def walk(self, count: int, tol: float) -> list[float]:

@@ -105,6 +105,13 @@ class Search:
         finally:
             finish()
 
+    def rounds_at(
+        self, paths: Sequence[Path], Cs: Sequence[float], tol: float
+    ) -> Iterator[list[Fitted]]:
+        """The `rounds` at those values, from the smallest up."""
+        rising = iter(sorted(Cs))
+        return self.rounds(paths, next(rising), lambda _: next(rising, None), tol)
+
     def _fit(self, path: Path, C: float, tol: float, keeps: bool, stop: threading.Event) -> Fitted:
         if path.kept:
             split, trainer = path.kept

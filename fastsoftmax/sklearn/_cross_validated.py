@@ -139,8 +139,7 @@ class SoftmaxRegressionCV(LinearClassifier):
             splits = [functools.partial(from_indices, search.data.samples, *each) for each in folds]
             places = list(np.ndindex(scores.shape[:2]))
             paths = [Path(fold, splits[fold], l1_ratios[r]) for fold, r in places]
-            later = iter(sorted(Cs)[1:])
-            rounds = search.rounds(paths, min(Cs), lambda _: next(later, None), settings.tol)
+            rounds = search.rounds_at(paths, Cs, settings.tol)
             for c, fits in zip(np.argsort(Cs, kind="stable"), rounds, strict=True):
                 for (fold, r), path, fitted in zip(places, paths, fits, strict=True):
                     judge = self._judge(data, path.split(), X, y, folds[fold][1], for_scorer)
