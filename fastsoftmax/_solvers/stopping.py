@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import row_lengths
@@ -103,6 +104,9 @@ class Criterion:
         return _with_proof(point, Proof(), self.goal, is_stuck)
 
     def _is_lost_in_noise(self, point: Point) -> bool:
+        # The rounding error of a gradient would by itself predict a decrease of this size.
+        if self.decreases[-1] < float(np.finfo(self.problem.dtype).eps) ** 2 * point.value:
+            return True
         if len(self.values) <= NOISE_WINDOW:
             return False
         if min(self.decreases[-NOISE_WINDOW:]) < min(self.decreases[:-NOISE_WINDOW]):

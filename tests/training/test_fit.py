@@ -130,11 +130,22 @@ def test_each_preconditioner_copes_with_unscaled_correlated_columns(rng, dtype, 
     X, y, _, _ = make_problem(rng, 4000, 50, 5)
     X = ((X + X[:, :1]) * np.geomspace(1e-3, 1e4, 50) + rng.choice([0, 300], 50)).astype(dtype)
     optimum = objective(fs.fit(X, y), X, y)
-    with routes.force(preconditioner=name, **WITHOUT_NEWTON) as stages:
+    with routes.force(preconditioner=name, **WITHOUT_NEWTON):
         model = fs.fit(X, y)
-    assert stages.count("newton-cg") <= 2
+    assert model.converged
     assert model.n_iter < 100
     assert_allclose(objective(model, X, y), optimum, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_steps_end_once_the_gradient_is_only_rounding(seed):
+    rng = np.random.default_rng(seed)
+    X, y, _, _ = make_problem(rng, 4000, 50, 5)
+    X = ((X + X[:, :1]) * np.geomspace(1e-3, 1e4, 50)).astype(np.float32)
+    with routes.force(preconditioner="diagonal", **WITHOUT_NEWTON):
+        single, double = fs.fit(X, y), fs.fit(X.astype(np.float64), y)
+    assert single.converged
+    assert single.n_iter <= double.n_iter + 5
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
