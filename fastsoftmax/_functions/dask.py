@@ -33,12 +33,11 @@ def lazily(
     x: Any,
     axis: Any,
     temperature: float,
-    *,
-    second: Any = None,
-    where: Any = None,
-    offset: Any = None,
-    keepdims: bool = False,
-    return_sign: bool = False,
+    second: Any,
+    where: Any,
+    offset: Any,
+    keepdims: bool,
+    return_sign: bool,
 ) -> Any:
     """What `apply` does, for softmax, log_softmax and logsumexp."""
     reduces, is_number = operation is Operation.LOGSUMEXP, type(second) in PYTHON_NUMBERS

@@ -28,25 +28,51 @@ def without_options(operation: Operation, x: Any, axis: Any, temperature: Any) -
     return result if shape else result[()]
 
 
-def with_options(operation: Operation, x: Any, axis: Any, temperature: Any, **options: Any) -> Any:
-    """The `options` are those of `apply`."""
+def with_options(
+    operation: Operation,
+    x: Any,
+    axis: Any,
+    temperature: Any,
+    *,
+    second: Any = None,
+    where: Any = None,
+    offset: Any = None,
+    out: Any = None,
+    logsumexp_out: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """`second` is `b`, or a backward function's `grad`."""
     if type(x) is not ndarray:
         name, second_name = NAMES[operation]
-        operands = {second_name: options.get("second")} | {
-            k: options.get(k) for k in ("where", "offset")
-        }
-        if any(operand is not None for operand in operands.values()):
-            options["second"], options["where"], options["offset"] = paired(x, name, **operands)
+        if not second is where is offset is None:
+            second, where, offset = paired(
+                x, name, **{second_name: second}, where=where, offset=offset
+            )
         if check.is_dask(x) and operation not in BACKWARD:
             from .dask import lazily
 
-            for name in "out", "logsumexp_out":
-                if options.pop(name, None) is not None:
-                    raise TypeError(
-                        f"{name} cannot be used with a Dask array, whose result is lazy"
-                    )
-            return lazily(operation, x, axis, read_temperature(temperature), **options)
-    return apply(operation, *_read(operation, x, axis, temperature), **options)
+            if not out is logsumexp_out is None:
+                name = "logsumexp_out" if out is None else "out"
+                raise TypeError(f"{name} cannot be used with a Dask array, whose result is lazy")
+            temperature = read_temperature(temperature)
+            return lazily(
+                operation, x, axis, temperature, second, where, offset, keepdims, return_sign
+            )
+    x, axis, temperature = _read(operation, x, axis, temperature)
+    return apply(
+        operation,
+        x,
+        axis,
+        temperature,
+        second,
+        where,
+        offset,
+        out,
+        logsumexp_out,
+        keepdims,
+        return_sign,
+    )
 
 
 def read_temperature(temperature: Any) -> float:

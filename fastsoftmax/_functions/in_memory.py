@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .._input import checks as check
 from .._input.dtypes import result_dtype, safe_in_float32
-from .._input.out import check_writable, overlaps
+from .._input.out import check_out, check_writable, deliver, overlaps
 from .._input.reading import as_numbers
 from .._kernels.formulas.softmax import BACKWARD, Operation
 from .plan import NAMES, plan_for
@@ -21,7 +21,6 @@ def apply(
     x: NDArray,
     axis: Any,
     temperature: float,
-    *,
     second: Any = None,
     where: Any = None,
     offset: Any = None,
@@ -43,45 +42,49 @@ def apply(
         where = check.as_array(where, "where")
     if offset is not None:
         offset = read_offset(offset, x.dtype)
+    result, per_row = out, logsumexp_out
     if out is not None:
-        check_writable(out)
+        # Overwriting an input entry for entry does no harm.
+        in_place, apart = (x, second, offset), (where,)
+        if operation is _LOGSUMEXP:
+            result = _place(out, "out", (), in_place + apart)
+        else:
+            result = _place(out, "out", in_place, apart)
     if logsumexp_out is not None:
-        check_writable(logsumexp_out, "logsumexp_out")
-    operands = second, where, offset, out, logsumexp_out
-    forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in operands]
-    options = *forms, is_number, keepdims, return_sign
-    allocate, run, shape, _ = plan_for(
-        operation, axis, is_safe, x.dtype, x.shape, x.strides, options
-    )
-
-    if logsumexp_out is not None and overlaps(logsumexp_out, (), (x, where, offset, out)):
+        per_row = _place(logsumexp_out, "logsumexp_out", (), (x, where, offset))
         if out is not None and overlaps(logsumexp_out, (), (out,)):
             raise ValueError("logsumexp_out overlaps out: give each memory of its own")
-        apart = np.empty_like(logsumexp_out, subok=False)
-        others = {"where": where, "offset": offset, "out": out, "logsumexp_out": apart}
-        found = apply(operation, x, axis, temperature, **others)
-        logsumexp_out[...] = apart
-        return found
-    # Overwriting an input entry for entry does no harm.
-    inputs = x, second, offset
-    in_place, separate = ((), (*inputs, where)) if operation is _LOGSUMEXP else (inputs, (where,))
-    if out is not None and overlaps(out, in_place, separate):
-        apart = np.empty_like(out, subok=False)
-        others = {"where": where, "offset": offset, "out": apart, "logsumexp_out": logsumexp_out}
-        others |= {"second": second.item() if is_number else second, "keepdims": keepdims}
-        found = apply(operation, x, axis, temperature, return_sign=return_sign, **others)
-        out[...] = apart
-        return (out, found[1]) if return_sign else out
+    options = (
+        None if second is None else (second.dtype, second.shape, second.strides),
+        None if where is None else (where.dtype, where.shape, where.strides),
+        None if offset is None else (offset.dtype, offset.shape, offset.strides),
+        None if result is None else (result.dtype, result.shape, result.strides),
+        None if per_row is None else (per_row.dtype, per_row.shape, per_row.strides),
+        is_number,
+        keepdims,
+        return_sign,
+    )
+    allocate, run, _, _ = plan_for(operation, axis, is_safe, x.dtype, x.shape, x.strides, options)
 
-    result = allocate() if out is None else out
-    per_row = allocate() if return_sign else logsumexp_out
+    result = allocate() if out is None else result
+    per_row = allocate() if return_sign else per_row
     if second is where is offset is per_row is None:
         run(id(x), id(result), 1.0 / temperature)
     else:
         run(id(x), id(result), 1.0 / temperature, id(second), id(where), id(offset), id(per_row))
-    if out is None and not shape:
-        result = result[()]
+    if logsumexp_out is not None:
+        deliver(per_row, logsumexp_out)
+    result = deliver(result, out)
     return (result, per_row[()]) if return_sign else result
+
+
+def _place(out: Any, name: str, in_place: tuple, apart: tuple) -> NDArray:
+    """`out`, or a draft like it if writing there could change an input."""
+    check_writable(out, name)
+    if not overlaps(out, in_place, apart):
+        return out
+    check_out(out, out.shape, out.dtype, name)  # The plan sees only the draft's strides.
+    return np.empty_like(out, subok=False)
 
 
 def read_offset(offset: Any, of_input: np.dtype) -> NDArray:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from sys import float_info
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
-from .._input.dtypes import FLOAT64, result_dtype, working_scalar
+from .._input.dtypes import result_dtype
 from .._input.matching import paired
 from .._input.memory import check_memory, check_result
 from .._kernels.memory.blocks import matrix
@@ -161,8 +162,9 @@ class _Rows:
         self.count, self.dtype = math.prod(self.shape), result_dtype(x.dtype)
         self.x, self.mask = x, mask
         is_usual = 1 / FLOAT32_TEMPERATURE < temperature < FLOAT32_TEMPERATURE
-        self.inverse_temperature = working_scalar(
-            self.dtype if is_usual else FLOAT64, 1 / temperature
+        working = np.float32 if is_usual and self.dtype.itemsize < 8 else np.float64
+        self.inverse_temperature = working(
+            min(max(1 / temperature, float_info.min), float_info.max)
         )
 
     def _matrices(self) -> tuple[NDArray, NDArray | None, NDArray]:

@@ -149,9 +149,17 @@ def logsumexp(
     """
     if b is where is out is offset is None and not (keepdims or return_sign):
         return without_options(_LOGSUMEXP, a, axis, temperature)
-    flags = {"keepdims": bool(keepdims), "return_sign": bool(return_sign)}
     return with_options(
-        _LOGSUMEXP, a, axis, temperature, second=b, where=where, out=out, offset=offset, **flags
+        _LOGSUMEXP,
+        a,
+        axis,
+        temperature,
+        second=b,
+        where=where,
+        out=out,
+        offset=offset,
+        keepdims=bool(keepdims),
+        return_sign=bool(return_sign),
     )
 
 

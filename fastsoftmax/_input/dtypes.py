@@ -50,9 +50,3 @@ def narrowed(loss: Any, dtype: np.dtype) -> Any:
     with np.errstate(over="ignore"):
         result = loss.astype(dtype)
     return (loss if (np.isinf(result) & np.isfinite(loss)).any() else result)[()]
-
-
-def working_scalar(result: np.dtype, value: float = 1.0) -> np.floating:
-    """`value` in the dtype that such a result is computed in, kept finite and above 0."""
-    limits = np.finfo(np.float64 if result.itemsize == 8 else np.float32)
-    return limits.dtype.type(min(max(value, float(limits.tiny)), float(limits.max)))

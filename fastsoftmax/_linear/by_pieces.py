@@ -39,7 +39,7 @@ def run_by_pieces(
     tallies = np.zeros((n_shares, 2))
 
     def call_for(piece: Operands) -> Call:
-        return pack(describe(piece, Shape(len(piece.X), *shape[1:]), request.task), piece, request)
+        return _call(piece, Shape(len(piece.X), *shape[1:]), request)
 
     for rows in rows_that_count(shape.n_rows, piece_rows, operands, request):
         piece = given = piece_of(operands, rows)
@@ -71,6 +71,10 @@ def run_by_pieces(
         kernels.add_penalty(coef_shares, call_for(whole), buffers.logits, tallies)
     loss, n_not_finite = map(sum, tallies.T.tolist())
     return loss, -1, not n_not_finite
+
+
+def _call(operands: Operands, shape: Shape, request: Request) -> Call:
+    return pack(describe(operands, shape, request), operands, request.scale, request.l2)
 
 
 class Gradients:
@@ -129,11 +133,8 @@ class Gradients:
             grad_coef.fill(0)
         if self.skipper and (left_out := self.skipper.as_rows()):
             X, residuals = left_out
-            rows, shape = (
-                Operands(X, grad_coef=grad_coef),
-                Shape(len(X), X.shape[1], len(grad_coef)),
-            )
-            call = pack(describe(rows, shape, self.request.task), rows, self.request)
+            shape = Shape(len(X), X.shape[1], len(grad_coef))
+            call = _call(Operands(X, grad_coef=grad_coef), shape, self.request)
             self._multiply(call, self.tile, True, residuals, np.zeros_like(self.is_done))
         if self.earlier is not None:
             with np.errstate(all="ignore"):

@@ -40,10 +40,9 @@ def run(
 ) -> Tally:
     """One pass over the rows. It fills those of the `operands` that are results."""
     operands, shape = _with_layer(X, model, operands), Shape(*X.shape, len(model.coef))
+    plan = plan_for(shape, model.dtype, operands, request, alias)
     with X.workspace() as allocate:
-        return plan_for(shape, model.dtype, operands, request, alias).run(
-            operands, request, allocate
-        )
+        return plan.run(operands, request.scale, request.l2, allocate)
 
 
 def _with_layer(X: Design, model: Linear, others: Operands) -> Operands:

@@ -11,14 +11,14 @@ from .._input.loss import REDUCTIONS, loss_options, suits_float32
 from .._input.memory import check_result
 from .._input.out import deliver
 from .._kernels.formulas.options import Options
-from .._kernels.linear.call import Operands, Request, Task, pack
+from .._kernels.linear.call import Operands, pack
 from .._kernels.linear.values import weigh
 from .engine import Wanted
 from .layer_problem import LayerProblem
 from .plan import Plan, known_plan
 from .sums import accumulate
 
-LOSS_ALONE, _LOSS = Wanted(), Task.LOSS
+LOSS_ALONE = Wanted()
 
 
 class LossGrad(NamedTuple):
@@ -197,14 +197,11 @@ def _again(
     labels, targets = (y, None) if y.ndim == 1 else (None, y)
     given = labels, targets, weights, class_weight
     operands = X, coef, intercept, losses, *given, grad_coef, grad_intercept
-    request = Request(_LOSS, 1.0, l2, screens=not options.strict, options=options)
 
-    total, class_total = weigh(pack(plan.forms, operands, request))
+    total, class_total = weigh(pack(plan.forms, operands, 1.0, l2))
     if not (total > 0 and suits_float32(options, total, class_total, max(l2, 1.0))):
         return None
-    if reduction == "mean":
-        request = Request(_LOSS, 1 / total, *request[2:])
-    loss, bad_row, _ = plan.run(operands, request)
+    loss, bad_row, _ = plan.run(operands, 1 / total if reduction == "mean" else 1.0, l2)
     if bad_row >= 0:
         return None
     return LossGrad(loss if losses is None else losses[:, 0], grad_coef, grad_intercept)

@@ -100,14 +100,14 @@ class Objective:
 
     def loss_grad(self, theta: ArrayLike) -> tuple[float, NDArray]:
         """The objective and its flat float64 gradient, as `minimize(..., jac=True)` wants them."""
-        request = Request(Task.LOSS, self._scale, self._l2)
+        request = Request(Task.LOSS, scale=self._scale, l2=self._l2)
         sums = accumulate(self._samples, self._linear(theta, "theta"), request)
         return sums.loss if self._total else math.nan, self._flatten(sums)
 
     def hessp(self, theta: ArrayLike, v: ArrayLike) -> NDArray:
         """The Hessian times `v`, in one pass over the data."""
         model, direction = self._linear(theta, "theta"), self._linear(v, "v")
-        request = Request(Task.HESSIAN_PRODUCT, self._scale, self._l2)
+        request = Request(Task.HESSIAN_PRODUCT, scale=self._scale, l2=self._l2)
         second = Operands(second_coef=direction.coef, second_intercept=direction.intercept)
         return self._flatten(accumulate(self._samples, model, request, second))
 

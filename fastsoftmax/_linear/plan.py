@@ -45,7 +45,7 @@ def _new_bytes(size: int) -> NDArray:
 class Plan:
     def __init__(self, shape: Shape, dtype: np.dtype, operands: Operands, request: Request) -> None:
         self.shape, self.dtype, self.like = shape, dtype, dtype.type(0)
-        self.forms = describe(operands, shape, request.task)
+        self.request, self.forms = request, describe(operands, shape, request)
         self.is_sparse = operands.indptr is not None
         gradients = operands.grad_coef, operands.grad_intercept, operands.grad_X
         is_loss_alone = all(grad is None for grad in gradients)
@@ -58,9 +58,7 @@ class Plan:
         self.is_fused = self.is_sparse or _suits_fused(shape, dtype.itemsize, operands, request)
         if not self.is_fused:
             return
-        self.shared_bytes, self.own_bytes = tables.measure(
-            pack(self.forms, operands, request), self.like
-        )
+        self.shared_bytes, self.own_bytes = tables.measure(self.forms, self.like)
         n_fitting = (self.most_bytes - self.shared_bytes) // self.own_bytes
         if self.is_sparse:  # Its sums have no cap but on their copies.
             n_fitting = max(self.most_bytes // self.own_bytes, 2)
@@ -73,23 +71,25 @@ class Plan:
             check_memory(self.shared_bytes + self.own_bytes, what)
             self.kernel = fused_kernel(FORMULAS[request.task], self.is_sparse)
 
-    def run(self, operands: tuple, request: Request, allocate: Allocator = _new_bytes) -> Tally:
+    def run(
+        self, operands: tuple, scale: float, l2: float, allocate: Allocator = _new_bytes
+    ) -> Tally:
         """One pass over the rows, which fills the results. `operands` are as `pack` takes them."""
         if not self.is_fused:
+            request = self.request._replace(scale=scale, l2=l2)
             return self._run_by_pieces(Operands(*operands), request, allocate)
-        n_shares = (
-            self._count_shares(operands)
-            if self.is_sparse
-            else count_shares(self.work, self.most_shares)
-        )
-        size, tallies = n_shares * self.own_bytes + self.shared_bytes, np.empty((n_shares, 3))
-        memory = allocate(size)
-        bound = pack(self.forms, operands, request), self.like, memory, self.own_bytes
+        if self.is_sparse:
+            n_shares = self._count_shares(operands)
+        else:
+            n_shares = count_shares(self.work, self.most_shares)
+        call, tallies = pack(self.forms, operands, scale, l2), np.empty((n_shares, 3))
+        memory = allocate(n_shares * self.own_bytes + self.shared_bytes)
         if n_shares == 1:
-            self.kernel.serial(0, 1, *bound, tallies)
+            self.kernel.serial(0, 1, call, self.like, memory, self.own_bytes, tallies)
             ((loss, bad_row, is_finite),) = tallies.tolist()
             return loss, bad_row, bool(is_finite)
 
+        bound = call, self.like, memory, self.own_bytes
         table_shares = count_shares(self.shape.n_classes * self.shape.n_features / 2, n_shares)
         tables.prepare(table_shares, *bound, n_shares)
         self.kernel(n_shares, *bound, tallies)
@@ -152,15 +152,7 @@ def plan_for(
     forms. With that it finds the plan again, and need not read such arrays twice.
     """
     forms = tuple([None if array is None else (array.dtype, array.strides) for array in operands])
-    key = (
-        shape,
-        dtype,
-        forms,
-        request.task,
-        request.squares,
-        bool(request.skip_below),
-        request.options,
-    )
+    key = shape, dtype, forms, request[:-2]
     plan = known_plan(key) or Plan(shape, dtype, operands, request)
     if len(_plans) >= MOST_PLANS:
         _plans.clear()

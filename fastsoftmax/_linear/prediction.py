@@ -16,7 +16,7 @@ from .._input.labels import comparable
 from .._input.memory import check_memory
 from .._input.offsets import offset_design
 from .._input.reading import Block
-from .._kernels.linear.call import Request, Task
+from .._kernels.linear.call import Task
 from .._kernels.linear.values import largest_intercept
 from .engine import Linear
 from .plan import known_plan
@@ -25,7 +25,6 @@ from .sums import predict
 # An intercept this large is cancelling the features' offsets, which float32 would do badly.
 LARGE_INTERCEPT = 100
 _BEST_CLASS = Task.BEST_CLASS  # looking it up takes a twentieth of a small prediction
-_REQUESTS = {task: Request(task) for task in Task}
 _TOP_K_LOGITS = 1 << 17  # held at a time: they are still in the cache when they are searched
 _TOP_K_ROWS = 64  # but no fewer rows than this, to pay for a pass over `coef`
 
@@ -74,12 +73,12 @@ def predict_again(task: Task, X: Any, coef: Any, intercept: Any, classes: Any) -
         return None
     if (plan := known_plan(_key(task, X, coef, intercept, classes))) is None:
         return None
-    largest = largest_intercept(plan.forms, id(intercept), len(coef))
+    largest = largest_intercept(plan.forms, id(intercept))
     if largest >= LARGE_INTERCEPT and (plan.dtype == FLOAT32 or largest == math.inf):
         return None
     is_best = task is _BEST_CLASS
     out = np.empty((len(X), 1 if is_best else len(coef)), plan.dtype)
-    _, _, is_finite = plan.run((X, coef, intercept, out), _REQUESTS[task])
+    _, _, is_finite = plan.run((X, coef, intercept, out), 1.0, 0.0)
     if not is_finite:
         return None
     return classes[out[:, 0].astype(np.intp)] if is_best else out

@@ -70,7 +70,7 @@ NEEDED = {
     "core.runtime.nrt:rtsys": "initialize",
     "core.serialize": "dumps",
     "core.typing.context:Context": "resolve_function_type",  # to remember its answers
-    "core.typing.templates": "AbstractTemplate infer_global",  # to type plain functions
+    "core.typing.templates": "AbstractTemplate AttributeTemplate infer_global",  # for typing
     "misc.appdirs": "AppDirs",
     "np.numpy_support": "as_dtype",  # the inverse of `numba.from_dtype`
     "np.ufunc.parallel": "_load_threading_functions",  # which defines `_get_num_threads`
@@ -116,13 +116,14 @@ from numba.core.environment import Environment
 from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime.nrt import rtsys
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.misc.appdirs import AppDirs
 from numba.np.numpy_support import as_dtype
 from numba.np.ufunc import parallel
 
 __all__ = [
     "AbstractTemplate",
+    "AttributeTemplate",
     "NullCache",
     "TypingError",
     "as_dtype",

@@ -145,7 +145,7 @@ class Problem:
             given = given._replace(second_coef=v[:-1].T, second_intercept=v[-1])
         if self.sparse_rows is not None:
             given = given._replace(grad_coef=gradient[:-1].T)
-        request = Request(task, self.scale, l2 if self.has_one_factor else 0.0)
+        request = Request(task, scale=self.scale, l2=l2 if self.has_one_factor else 0.0)
         value, by_feature, by_class = over.accumulate(
             self.samples, self.linear(theta), request, given
         )
@@ -194,7 +194,7 @@ class Problem:
 
     def curvature_moments(self, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """The sums of `h`, `h x` and `h x^2`, where `h = w p (1 - p)` is the loss's curvature."""
-        model, request = self.linear(theta), Request(Task.CURVATURE, self.scale)
+        model, request = self.linear(theta), Request(Task.CURVATURE, scale=self.scale)
         _, first, masses = over.accumulate(self.samples, model, request)
         first = np.ascontiguousarray(first.T, FLOAT64)
         second = over.accumulate(self.samples, model, request._replace(squares=True)).by_feature
@@ -206,7 +206,7 @@ class Problem:
 
     def class_curvatures(self, theta: NDArray) -> NDArray:
         """The sum of `h` for each class."""
-        request, wanted = Request(Task.CURVATURE, self.scale), Wanted(intercept=True)
+        request, wanted = Request(Task.CURVATURE, scale=self.scale), Wanted(intercept=True)
         return over.accumulate(
             self.samples, self.linear(theta), request, Operands(), wanted
         ).by_class

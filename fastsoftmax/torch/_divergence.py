@@ -77,7 +77,7 @@ class Divergence(LayerLoss):
             array(self.teacher_input),
             Linear(array(self.teacher_weight), array(self.teacher_bias), dtype),
             np.where(counts, upstream, 0.0),
-            Request(Task.DIVERGENCE, scale, temperature=temperature, beta=beta),
+            Request(Task.DIVERGENCE, scale=scale, temperature=temperature, beta=beta),
         )
 
 

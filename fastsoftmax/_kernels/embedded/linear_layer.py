@@ -7,6 +7,7 @@ from numpy import float64
 from numpy.typing import NDArray
 
 from ..._runtime.jit import allocating_kernel
+from ..._simd.addressed import by_address
 from ..._simd.pointer import pointer
 from ..formulas.options import PLAIN
 from ..formulas.outcomes import Outcomes
@@ -36,7 +37,7 @@ def mean_loss_grad(
 ) -> float:
     """Fill both contiguous gradients, and return the loss divided by `total`, with the penalty."""
     (n_classes, n_features), like = grad_coef.shape, grad_coef.dtype.type(0)
-    arrays = Operands(
+    operands = Operands(
         X=X,
         coef=coef,
         intercept=intercept,
@@ -57,10 +58,11 @@ def mean_loss_grad(
         terms=ABSENT,
     )
     shape = Shape(n_samples, n_features, n_classes)
-    request = Request(LOSS, mean_scale(total), l2, 0.0, 1.0, 0.0, False, False, PLAIN)
+    arrays = by_address(operands)
+    request = by_address(Request(LOSS, 0.0, 1.0, 0.0, 0, 0, PLAIN, mean_scale(total), l2))
     sizes = lay_out(arrays, shape, request, like, 0, 0, True)
     memory = np.empty(sizes.own_bytes + sizes.shared_bytes, np.uint8)
-    scratch = scratch_of(arrays, shape, request, like, memory, sizes.own_bytes, 0, 1)
+    scratch = by_address(scratch_of(arrays, shape, request, like, memory, sizes.own_bytes, 0, 1))
     convert_coef(arrays, scratch, 0, 1)
     loss = fused(arrays, shape, request, scratch, 0, n_samples)[0]
     loss += collect(arrays, l2, scratch, 1, 0, 0, 1)

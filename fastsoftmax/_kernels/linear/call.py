@@ -1,17 +1,19 @@
 """The arguments of the linear layer's kernels, and how they get there from Python."""
 
 import enum
+import struct
 from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
-from numpy import intp
+from numba.types import Array, Tuple
 from numpy.typing import NDArray
 
 from ..._runtime.jit import inline
+from ..._simd.addressed import AddressedType
 from ..._simd.convert import KINDS
-from ..._simd.lowering import Emitter, PointerType, lowers
-from ..._simd.pointer import Pointer, pointer, stack
+from ..._simd.lowering import INT32, Emitter, lowers
+from ..._simd.pointer import pointer
 from ..formulas.options import PLAIN, Options
 from ..memory.blocks import ABSENT, Matrix
 from ..memory.panels import data_of
@@ -71,70 +73,77 @@ class Request(NamedTuple):
     """What to do with the operands."""
 
     task: int  # a `Task`
-    scale: float = 1.0  # of every weight
-    l2: float = 0.0  # on the second layer if there is one, else on the first
     skip_below: float = 0.0
     temperature: float = 1.0  # of token scores and divergences
     beta: float = 0.0  # of a divergence
-    squares: bool = False  # The gradient of `coef` takes `X**2`.
-    screens: bool = False  # `X` is yet to be checked for NaN.
+    squares: int = 0  # whether the gradient of `coef` takes `X**2`
+    screens: int = 0  # whether `X` is yet to be checked for NaN
     options: Options = PLAIN
+    # Calls that differ only in these two share a plan.
+    scale: float = 1.0  # of every weight
+    l2: float = 0.0  # on the second layer if there is one, else on the first
 
 
-# Numba takes tens of microseconds to read named tuples, so Python passes plain ones: what
-# `describe` gives, each operand's `id`, the numbers of the request, and its options.
-Call: TypeAlias = tuple[NDArray, tuple[int, ...], tuple, tuple[float, ...]]
+# Numba takes tens of microseconds to read named tuples. So Python passes one array, which has the
+# fields of the operands, the shape and the request as they lie in memory, and each operand's `id`.
+Call: TypeAlias = NDArray[np.int64]
 N_OPERANDS, N_FIELDS = len(Operands._fields), len(Matrix._fields)
-TABLE = N_OPERANDS * N_FIELDS
-_NO_IDS = (0,) * N_OPERANDS
+SHAPE = N_OPERANDS * N_FIELDS
+REQUEST = SHAPE + len(Shape._fields)
+_FIXED = struct.Struct("q3d2q5d")  # the request, up to its last two fields
+SCALE = REQUEST + _FIXED.size // 8
+IDS = SCALE + 2
+_VARYING = [struct.Struct(f"2d{n_ids}q") for n_ids in range(N_OPERANDS + 1)]
+_OPERANDS, _SHAPE, _REQUEST = _PARTS = numba.typeof(
+    (Operands(*[ABSENT] * N_OPERANDS), Shape(0, 0, 0), Request(0))
+)
 
 
-def describe(operands: Operands, shape: Shape, task: int) -> NDArray:
-    """Each one's `Matrix`, with an address of 1 if it is present; and then the shape and task."""
-    forms = np.zeros((N_OPERANDS + 1, N_FIELDS), np.intp)
-    for i, array in enumerate(operands):
+def describe(operands: Operands, shape: Shape, request: Request) -> Call:
+    """What is the same in all calls of one plan. An address is 1 if there is one."""
+    forms: Any = np.zeros(IDS + N_OPERANDS, np.int64)
+    for start, array in zip(range(0, SHAPE, N_FIELDS), operands, strict=True):
         if array is not None:
-            forms[i] = 1, KINDS[array.dtype], *(0, *array.strides)[-2:]
-    forms[-1] = *shape, task
+            forms[start : start + N_FIELDS] = 1, KINDS[array.dtype], *(0, *array.strides)[-2:]
+    forms[SHAPE:REQUEST] = shape
+    _FIXED.pack_into(forms, 8 * REQUEST, *request[:-3], *request.options)
     return forms
 
 
-def pack(forms: NDArray, operands: tuple, request: Request) -> Call:
+def pack(forms: Call, operands: tuple, scale: float, l2: float) -> Call:
     """The caller keeps the `operands` alive. It may leave out absent ones at the end."""
-    ids = *map(id, operands), *_NO_IDS[len(operands) :]
-    return forms, ids, request[1:-1], request.options[:]
+    call: Any = forms.copy()
+    _VARYING[len(operands)].pack_into(call, 8 * SCALE, scale, l2, *map(id, operands))
+    return call
 
 
-def _matrices(table: Pointer) -> tuple[Matrix, ...]:
-    """One for each operand, from their fields side by side."""
-    return tuple(Matrix(*fields) for fields in table.window(TABLE).reshape(-1, N_FIELDS).tolist())
+def parts_of(call: Call) -> tuple[Operands, Shape, Request]:
+    fixed, n_options = _FIXED.unpack(call[REQUEST:SCALE].tobytes()), len(Options._fields)
+    scale, l2 = call[SCALE:IDS].view(np.float64)
+    return (
+        Operands(*map(Matrix._make, call[:SHAPE].reshape(-1, N_FIELDS).tolist())),
+        Shape(*call[SHAPE:REQUEST].tolist()),
+        Request._make([*fixed[:-n_options], Options(*fixed[-n_options:]), scale, l2]),
+    )
 
 
-@lowers(_matrices, PointerType, returns=numba.typeof((ABSENT,) * N_OPERANDS))
-def _load_matrices(code: Emitter, table: Any) -> Any:
-    return code.load(table, code.llvm(code.result))
-
-
-@inline
-def bind(forms: NDArray, arrays: tuple) -> Operands:
-    table = stack(intp(0), TABLE)
-    for i in range(TABLE):
-        table[i] = pointer(forms)[i]
-    for i in range(N_OPERANDS):
-        if forms[i, 0]:
-            table[N_FIELDS * i] = data_of(arrays[i])
-    return Operands(*_matrices(table))
+@lowers(parts_of, Array, returns=Tuple([AddressedType(_OPERANDS), _SHAPE, AddressedType(_REQUEST)]))
+def _parts_of(code: Emitter, call: Any) -> Any:
+    build = code.builder
+    start = code.context.make_array(code.types[0])(code.context, build, call).data
+    start = build.bitcast(start, code.llvm(_PARTS).as_pointer())
+    arrays, shape, request = (build.gep(start, [INT32(0), INT32(part)]) for part in range(3))
+    return code.pack([arrays, build.load(shape), request])
 
 
 @inline
 def unpack(call: Call) -> tuple[Operands, Shape, Request]:
-    forms, arrays, numbers, options = call
-    shape, task = Shape(forms[-1, 0], forms[-1, 1], forms[-1, 2]), forms[-1, 3]
-    scale, l2, skip_below, temperature, beta, squares, screens = numbers
-    request = Request(
-        task, scale, l2, skip_below, temperature, beta, squares, screens, Options(*options)
-    )
-    return bind(forms, arrays), shape, request
+    """It first fills in the addresses. Each share writes the same."""
+    words = pointer(call)
+    for i in range(N_OPERANDS):
+        if words[N_FIELDS * i]:
+            words[N_FIELDS * i] = data_of(words[IDS + i])
+    return parts_of(call)
 
 
 @inline

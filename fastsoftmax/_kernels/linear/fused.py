@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._runtime.threads import Threaded, share_of
+from ..._simd.addressed import by_address
 from ..block_sizes import FLUSH_SAMPLES
 from ..linalg.products import clear
 from ..memory.blocks import corner
@@ -31,7 +32,7 @@ from . import csr, dense
 from .call import Call, Operands, Request, Shape, given_of, unpack, wants_residuals
 from .scratch import Scratch, scratch_of
 from .steps import add_class_sums, add_intercept, add_offset
-from .tables import collect, convert_coef, flush_sums, restore_sums
+from .tables import add_table, collect, convert_coef
 
 # The loss; the first row of `X` that is not finite if they were screened, or else -1; and whether
 # all of `X @ coef.T` was finite.
@@ -87,20 +88,17 @@ def fused_loop(formula: Callable[..., float], *, is_sparse: bool) -> Callable[..
                     block.residuals, n_rows, shape.n_classes, block.along, scratch.class_sums
                 )
             if arrays.grad_coef.address:
+                # Sums move to float64, so that their error does not grow with the rows.
                 if not is_sparse and n_summed >= FLUSH_SAMPLES:
-                    flush_sums(
-                        scratch.sums,
-                        scratch.earlier_sums,
-                        scratch.table_shape,
-                        start - first > n_summed,
-                    )
+                    has_earlier = start - first > n_summed
+                    add_table(scratch.earlier_sums, has_earlier, scratch.sums, scratch.table_shape)
                     n_summed = 0
-                storage.backward(x, block, scratch, request.squares, n_summed > 0)
+                storage.backward(x, block, scratch, request.squares != 0, n_summed > 0)
                 n_summed += n_rows
             if not is_sparse and arrays.grad_X.address:
                 dense.write_grad_X(corner(arrays.grad_X, start, 0), block, scratch)
         if arrays.grad_coef.address and n_summed < stop - first:
-            restore_sums(scratch.sums, scratch.earlier_sums, scratch.table_shape)
+            add_table(scratch.sums, True, scratch.earlier_sums, scratch.table_shape)
         return loss, -1, is_finite
 
     return fused
@@ -138,6 +136,7 @@ def fused_kernel(formula: Callable[..., float], is_sparse: bool) -> Threaded:
     ) -> None:
         arrays, shape, request = unpack(call)
         scratch = scratch_of(arrays, shape, request, like, memory, own_bytes, share, n_shares)
+        scratch = by_address(scratch)
         first, stop = share_of(shape.n_rows, share, n_shares)
         if n_shares == 1:
             convert_coef(arrays, scratch, 0, 1)

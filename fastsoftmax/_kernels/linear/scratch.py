@@ -192,7 +192,7 @@ def lay_out(
 @inline
 def needs_staging(arrays: Operands, request: Request, like: Any) -> bool:
     """Whether dense rows cannot be used where they lie."""
-    return not is_direct(arrays.X, like) or arrays.centre.address != 0 or request.squares
+    return not is_direct(arrays.X, like) or arrays.centre.address != 0 or request.squares != 0
 
 
 @inline

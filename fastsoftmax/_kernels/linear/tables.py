@@ -6,13 +6,14 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, kernel, routine
 from ..._runtime.threads import Threaded, share_of
+from ..._simd.addressed import by_address
 from ..._simd.convert import write
 from ..._simd.pointer import Pointer, pointer_at, to_address
 from ..._simd.product import Rows
 from ..._simd.strip import along
 from ..._simd.vector import splat
 from ..memory.blocks import as_matrix, corner, direct_rows, read_block, rows_from
-from .call import Call, Operands, unpack
+from .call import Call, Operands, parts_of, unpack
 from .scratch import Scratch, as_table, lay_out, scratch_of
 from .steps import penalise
 
@@ -29,21 +30,12 @@ def convert_coef(arrays: Operands, scratch: Scratch, share: int, n_shares: int) 
 
 
 @routine
-def flush_sums(sums: Rows, earlier: Rows, shape: tuple[int, int], adds: bool) -> None:
-    """`earlier (+)= sums`, in float64, so that the gradient's error does not grow with the rows."""
+def add_table(out: Rows, adds: bool, table: Rows, shape: tuple[int, int]) -> None:
+    """`out (+)= table`, of either precision."""
     for i in range(shape[0]):
-        terms, totals = rows_from(sums, i)[0], rows_from(earlier, i)[0]
+        terms, totals = rows_from(table, i)[0], rows_from(out, i)[0]
         for j in range(shape[1]):
             totals[j] = totals[j] + terms[j] if adds else terms[j]
-
-
-@routine
-def restore_sums(sums: Rows, earlier: Rows, shape: tuple[int, int]) -> None:
-    """`sums += earlier`."""
-    for i in range(shape[0]):
-        terms, totals = rows_from(earlier, i)[0], rows_from(sums, i)[0]
-        for j in range(shape[1]):
-            totals[j] += terms[j]
 
 
 @inline
@@ -92,9 +84,9 @@ def collect(
 
 
 @kernel
-def measure(call: Call, like: Any) -> tuple[int, int]:
+def measure(forms: Call, like: Any) -> tuple[int, int]:
     """The bytes of scratch that the shares have in common, and that each has to itself."""
-    arrays, shape, request = unpack(call)
+    arrays, shape, request = parts_of(forms)
     scratch = lay_out(arrays, shape, request, like, 0, 0, False)
     return scratch.shared_bytes, scratch.own_bytes
 
@@ -105,7 +97,7 @@ def prepare(
 ) -> None:
     arrays, shape, request = unpack(call)
     scratch = scratch_of(arrays, shape, request, like, memory, own_bytes, 0, n_copies)
-    convert_coef(arrays, scratch, share, n_shares)
+    convert_coef(arrays, by_address(scratch), share, n_shares)
 
 
 @Threaded
@@ -121,5 +113,5 @@ def finish(
     arrays, shape, request = unpack(call)
     scratch = scratch_of(arrays, shape, request, like, memory, own_bytes, 0, len(tallies))
     tallies[share, 0] += collect(
-        arrays, request.l2, scratch, len(tallies), own_bytes, share, n_shares
+        arrays, request.l2, by_address(scratch), len(tallies), own_bytes, share, n_shares
     )
