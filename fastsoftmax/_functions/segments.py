@@ -187,9 +187,9 @@ def _read_index(value: Any, n_entries: int) -> tuple[NDArray, int]:
     check.check_shape(index, (n_entries,), "index", "one segment for each entry")
     if not n_entries:
         return index, 0
-    if index.min() < 0:
+    if (highest := check.highest_index(index)) < 0:
         check.refuse_any(index, lambda part: part < 0, "index", "segments are numbered from 0")
-    return index, int(index.max()) + 1
+    return index, highest + 1
 
 
 def _call(arrays: list, segments: NDArray, temperature: float) -> tuple:
@@ -208,21 +208,18 @@ def _consecutive(
     (x, grad, out), call = arrays, _call(arrays, indptr, temperature)
     kernel, (n_entries, n_columns) = consecutive_kernel(OF_OPERATION[operation]), x.shape
 
-    def segments_at(entries: Any) -> NDArray:
+    def segments_at(entries: Any) -> list[int]:
         """In another dtype, NumPy would convert all of `indptr` for each search."""
-        return np.searchsorted(indptr, np.asarray(entries).astype(indptr.dtype), "right") - 1
+        stops = indptr.searchsorted(np.array(entries, indptr.dtype), "right")
+        return [stop - 1 for stop in stops.tolist()]
 
-    step = max(LONG_SEGMENT // n_columns, 1)
-    crossed: Any = (
-        np.unique(segments_at(np.arange(step - 1, n_entries, step))) if n_entries >= step else []
-    )
-    first = 0
-    for stop in [*(int(s) for s in crossed if indptr[s + 1] - indptr[s] >= step), n_segments]:
+    step, first = max(LONG_SEGMENT // n_columns, 1), 0
+    crossed = set(segments_at(range(step - 1, n_entries, step)))
+    for stop in *sorted(s for s in crossed if indptr[s + 1] - indptr[s] >= step), n_segments:
         low, high = int(indptr[first]), int(indptr[stop])
         n_shares = count_shares(WORK_PER_ENTRY * (high - low) * n_columns, stop - first)
-        cuts = np.array([first, stop], np.intp)
-        if n_shares > 1:
-            cuts = np.r_[first, segments_at(np.linspace(low, high, n_shares + 1)[1:-1]), stop]
+        middles = [low + (high - low) * share // n_shares for share in range(1, n_shares)]
+        cuts = np.array([first, *segments_at(middles), stop], np.intp)
         kernel(n_shares, call, cuts, working.type(0))
         if stop < n_segments:
             rows = slice(high, int(indptr[stop + 1]))

@@ -215,15 +215,17 @@ def check_non_negative(array: NDArray, name: str, first_row: int = 0) -> None:
         refuse_any(array, lambda part: ~((part >= 0) & (part < math.inf)), name, rule, first_row)
 
 
+def highest_index(integers: NDArray) -> int:
+    """Negative if any is. As unsigned, a negative number is a huge one, so one pass is enough."""
+    highest = integers.view(integers.dtype.str.replace("i", "u")).max()
+    return int(highest.astype(integers.dtype))
+
+
 def check_labels(
     y: NDArray, n_classes: int, ignore_index: int | None = None, first_row: int = 0, name: str = "y"
 ) -> None:
-    if y.size == 0:
+    if y.size == 0 or (y.dtype.kind in "iu" and 0 <= highest_index(y) < n_classes):
         return
-    if y.dtype.kind in "iu":  # as unsigned, a negative label is a huge one, so one pass is enough
-        highest = y.view(y.dtype.str.replace("i", "u")).max()
-        if highest < min(n_classes, 1 << (8 * y.itemsize - 1)):
-            return
 
     def is_bad(labels: NDArray) -> NDArray:
         labels = labels.astype(np.float64)

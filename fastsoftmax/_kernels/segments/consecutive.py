@@ -109,7 +109,7 @@ def consecutive_loop(function: Passes) -> Callable[..., None]:
         starts = stack(intp(0), LINE)
         for base in range(first, stop, ENTRIES):
             n_read, s = min(ENTRIES, stop - base), 0
-            read_integers(indptr, base, n_read + 1, starts)
+            read_integers(indptr, base, n_read + 1, 1, starts)
             while s < n_read:
                 end = s
                 while end < n_read and starts[end + 1] - starts[s] <= ENTRIES:

@@ -1,8 +1,8 @@
 """Segments whose entries are in any order, as `index` gives them.
 
 Each share keeps a *state* for every segment and column: the maximum, and Kahan's sum of the terms.
-The first term that is 1 is held out of that sum, so that the maximum's own term does not take the
-digits of all the others.
+If its logarithm will be taken, the first term that is 1 is held out of that sum, so that the
+maximum's own term does not take the digits of all the others.
 """
 
 import functools
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..._runtime.jit import inline, routine
 from ..._runtime.threads import share_of
 from ..._simd.pointer import Pointer, pointer, stack
-from ..formulas.passes import Passes
+from ..formulas.passes import SOFTMAX, Passes
 from ..memory.blocks import Matrix
 from ..variants import variant
 from .lines import (
@@ -40,43 +40,85 @@ FIND_TOPS, MERGE_TOPS, ADD_TERMS, MERGE_SUMS, FINISH = range(N_STEPS)
 
 
 @inline
-def add_term(state: Pointer, term: float) -> None:
+def add_term(state: Pointer, term: float, holds: bool) -> None:
     """An infinite sum stays infinite."""
     zero, one = type(term)(0), type(term)(1)
-    held = one - state[HELD] if term == one else zero
-    state[HELD] += held
-    term = (term - held) + state[LOST]
+    if holds:
+        held = one - state[HELD] if term == one else zero
+        state[HELD] += held
+        term -= held
+    term += state[LOST]
     total = state[SUM] + term
     state[LOST] = term - (total - state[SUM]) if abs(total) < inf else zero
     state[SUM] = total
 
 
-@routine
-def merge(step: int, states: NDArray, share: int, n_shares: int) -> None:
-    """Give every share the segments' maxima, or give the first share their sums."""
+@inline
+def places_of(states: NDArray, share: int, n_shares: int) -> range:
+    """Where each state starts, of those that this share merges."""
     first, stop = share_of(states.shape[1] // STATE, share, n_shares)
-    for copy in range(1, len(states)):
-        for place in range(first * STATE, stop * STATE, STATE):
-            merged, own = pointer(states[0]) + place, pointer(states[copy]) + place
-            if step == MERGE_TOPS:
-                merged[TOP] = max(merged[TOP], own[TOP])
-            else:
-                add_term(merged, own[HELD])
-                add_term(merged, own[SUM] + own[LOST])
-    if step == MERGE_TOPS:
+    return range(first * STATE, stop * STATE, STATE)
+
+
+@routine
+def merge_tops(states: NDArray, share: int, n_shares: int) -> None:
+    """Give every share the segments' maxima."""
+    for place in places_of(states, share, n_shares):
+        top = states[0, place + TOP]
         for copy in range(1, len(states)):
-            for place in range(first * STATE, stop * STATE, STATE):
-                states[copy, place + TOP] = states[0, place + TOP]
+            top = max(top, states[copy, place + TOP])
+        for copy in range(len(states)):
+            states[copy, place + TOP] = top
+
+
+@routine
+def merge_sums(states: NDArray, less: int, share: int, n_shares: int) -> None:
+    """Leave in the first share's SUM each segment's total, `less` that number."""
+    for place in places_of(states, share, n_shares):
+        merged = pointer(states) + place
+        for copy in range(1, len(states)):
+            own = merged + copy * states.shape[1]
+            add_term(merged, own[HELD], True)
+            add_term(merged, own[SUM] + own[LOST], True)
+        merged[SUM] = (merged[SUM] + merged[LOST]) + (merged[HELD] - less)
 
 
 @functools.cache
 def indexed_step(function: Passes) -> Callable[..., None]:
-    sums, finish, shifts, reduces = (
-        function.sums,
-        function.store,
-        function.shifts,
-        function.store is None,
-    )
+    sums, finish, shifts = function.sums, function.store, function.shifts
+    reduces, holds = finish is None, shifts and function is not SOFTMAX
+
+    @routine
+    @variant(function.name)
+    def take_line(
+        step: int,
+        states: Pointer,
+        places: Pointer,
+        count: int,
+        x: Pointer,
+        grad: Pointer,
+        inverse_temperature: float,
+    ) -> None:
+        """One column of a block, whose entries have their states at those `places`."""
+        tops, terms = stack(x, LINE), stack(x, LINE)
+        if step == FIND_TOPS:
+            for i in range(count):
+                state = states + places[i]
+                state[TOP] = x[i] if x[i] > state[TOP] else state[TOP]
+        elif step == ADD_TERMS:
+            for i in range(count):
+                tops[i] = states[places[i] + TOP]
+            find_terms(sums, x, grad, tops, count, inverse_temperature, terms)
+            for i in range(count):
+                add_term(states + places[i], terms[i], holds)
+        else:
+            for i in range(count):
+                state = states + places[i]
+                tops[i], terms[i] = state[TOP], state[SUM]
+            if reduces:
+                find_logsumexps(tops, terms, count, inverse_temperature, x)
+            else:
+                find_results(finish, x, grad, tops, terms, count, inverse_temperature)
 
     @routine
     @variant(function.name)
@@ -90,71 +132,39 @@ def indexed_step(function: Passes) -> Callable[..., None]:
         n_shares: int,
     ) -> None:
         """`states` has a row for each share."""
-        state = pointer(states[0 if step == FINISH else share])
-        if step in (MERGE_TOPS, MERGE_SUMS):
-            merge(step, states, share, n_shares)
+        if step == MERGE_TOPS:
+            merge_tops(states, share, n_shares)
             return
+        if step == MERGE_SUMS:
+            merge_sums(states, int(shifts), share, n_shares)
+            return
+        own, width = pointer(states[0 if step == FINISH else share]), arrays.n_columns * STATE
         if step == FIND_TOPS:
-            for place in range(0, states.shape[1], STATE):
-                state[place + TOP] = -inf
-                state[place + SUM] = state[place + LOST] = state[place + HELD] = 0
+            for place in places_of(states, 0, 1):
+                own[place + TOP] = -inf
+                own[place + SUM] = own[place + LOST] = own[place + HELD] = 0
             if not shifts:
                 return
-        xs, grads, tops, terms = (
-            stack(state, BLOCK),
-            stack(state, BLOCK),
-            stack(state, LINE),
-            stack(state, LINE),
-        )
-        places, width = (
-            stack(intp(0), LINE),
-            arrays.n_columns * STATE,
-        )
+        xs, grads, places = stack(own, BLOCK), stack(own, BLOCK), stack(intp(0), LINE)
         by_segment = reduces and step == FINISH
-        start, stop = share_of(
-            states.shape[1] // width if by_segment else n_entries, share, n_shares
-        )
+        n_rows = states.shape[1] // width if by_segment else n_entries
+        start, stop = share_of(n_rows, share, n_shares)
         for first in range(start, stop, ENTRIES):
             count = min(ENTRIES, stop - first)
             if by_segment:
                 for i in range(count):
-                    places[i] = first + i
+                    places[i] = (first + i) * width
             else:
-                read_integers(index, first, count, places)
-            for i in range(count):
-                places[i] *= width
+                read_integers(index, first, count, width, places)
             for column in range(0, arrays.n_columns, COLUMNS):
                 n_lines = min(COLUMNS, arrays.n_columns - column)
                 if not by_segment:
                     read_lines(arrays.x, first, count, column, n_lines, xs)
                     read_lines(arrays.grad, first, count, column, n_lines, grads)
                 for line in range(n_lines):
-                    x, grad, own = (
-                        xs + line * LINE,
-                        grads + line * LINE,
-                        state + (column + line) * STATE,
-                    )
-                    if step == FIND_TOPS:
-                        for i in range(count):
-                            top = own[places[i] + TOP]
-                            own[places[i] + TOP] = x[i] if x[i] > top else top
-                    elif step == ADD_TERMS:
-                        for i in range(count):
-                            tops[i] = own[places[i] + TOP]
-                        find_terms(sums, x, grad, tops, count, arrays.inverse_temperature, terms)
-                        for i in range(count):
-                            add_term(own + places[i], terms[i])
-                    else:
-                        for i in range(count):
-                            found = own + places[i]
-                            held = found[HELD] - 1 if shifts else found[HELD]
-                            tops[i], terms[i] = found[TOP], (found[SUM] + found[LOST]) + held
-                        if reduces:
-                            find_logsumexps(tops, terms, count, arrays.inverse_temperature, x)
-                        else:
-                            find_results(
-                                finish, x, grad, tops, terms, count, arrays.inverse_temperature
-                            )
+                    x, grad = xs + line * LINE, grads + line * LINE
+                    of_column = own + (column + line) * STATE
+                    take_line(step, of_column, places, count, x, grad, arrays.inverse_temperature)
                 if step == FINISH:
                     write_lines(arrays.out, first, count, column, n_lines, xs)
 

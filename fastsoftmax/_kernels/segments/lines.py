@@ -52,19 +52,19 @@ def read_lines(
 
 
 @routine
-def read_integers(source: Matrix, first: int, count: int, to: Pointer) -> None:
-    """Of a single row."""
+def read_integers(source: Matrix, first: int, count: int, factor: int, to: Pointer) -> None:
+    """Of a single row, each times the `factor`."""
     source, numbers = corner(source, 0, first), pointer_at(float64(0), to_address(to))
     if is_direct(source, to):
         for i in range(count):
-            to[i] = pointer_at(to, source.address)[i]
+            to[i] = pointer_at(to, source.address)[i] * factor
     elif is_direct(source, int32(0)):
         for i in range(count):
-            to[i] = pointer_at(int32(0), source.address)[i]
+            to[i] = pointer_at(int32(0), source.address)[i] * factor
     else:
         read_block(source, 1, count, (numbers, 0))
         for i in range(count):
-            to[i] = numbers[i]
+            to[i] = int(numbers[i]) * factor
 
 
 @inline
