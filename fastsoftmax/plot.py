@@ -67,7 +67,7 @@ def convergence(model: Model, *, ax: Axes | None = None) -> Axes:
     ax.legend(fontsize="small", loc="upper right")
     outcome = "Converged in" if model.converged else "Not converged after"
     ax.set(xlabel="iteration", ylabel="relative gap to the last objective")
-    count = f"{len(history)} iteration" + "s" * (len(history) > 1)
+    count = f"{len(history)} iteration" + ("s" if len(history) > 1 else "")
     ax.set_title(f"{outcome} {count}, at {history[-1]:.7g}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax
@@ -173,7 +173,7 @@ def _heat_map(model: Model, ax: Axes) -> Axes:
         (ax.xaxis, "class", len(columns), len(classes)),
         (ax.yaxis, "feature", len(rows), len(features)),
     ]:
-        axis.set_label_text(name + f" (the {shown} largest of {count:,})" * (shown < count))
+        axis.set_label_text(f"{name} (the {shown} largest of {count:,})" if shown < count else name)
     ax.figure.colorbar(image, ax=ax, label="coefficient")
     return ax
 

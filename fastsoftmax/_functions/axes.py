@@ -141,10 +141,8 @@ class Layout:
             sizes = n_rows, n_entries, self.rows_are_closer, self.width
             panel, chunk = block_size(along, *sizes, capacity)
         elif along:
-            panel, chunk = (
-                max(1, min(n_rows, capacity // n_entries, block_sizes.PANEL_STRIPS)),
-                n_entries,
-            )
+            panel = max(1, min(n_rows, capacity // n_entries, block_sizes.PANEL_STRIPS))
+            chunk = n_entries
         else:
             fitting = capacity // n_entries // self.width * self.width
             panel, chunk = min(n_rows, fitting, block_sizes.PANEL_LANES), n_entries

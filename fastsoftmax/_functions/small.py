@@ -32,12 +32,10 @@ def small_plan(
     strides: tuple[int, ...],
 ) -> Plan | None:
     """For one block at most, without options, over all its axes or over the first or the last."""
-    dtype, reduces, size, ndim = (
-        _WORKING.get(given),
-        _REDUCES.get(operation),
-        math.prod(shape),
-        len(shape),
-    )
+    dtype = _WORKING.get(given)
+    reduces = _REDUCES.get(operation)
+    size = math.prod(shape)
+    ndim = len(shape)
     if dtype is None or reduces is None or not (ndim and 0 < size <= BLOCK_ELEMENTS):
         return None
     step, is_c = given.itemsize, True

@@ -158,10 +158,8 @@ def summarize(
             unit = totals.sum() / n_samples if weighting else min(totals.sum() / given.n_rows, 1)
             is_lost |= np.hypot.reduce(root, axis=1) < math.sqrt(_RUNAWAY * unit) * plain_errors
 
-    errors, shown = (
-        np.zeros((others.sum(), len(names) + 1)),
-        np.where(is_lost[:, None], np.nan, root),
-    )
+    errors = np.zeros((others.sum(), len(names) + 1))
+    shown = np.where(is_lost[:, None], np.nan, root)
     errors[:, :size] = np.hypot.reduce(shown, axis=1).reshape(-1, size)
     return Summary(
         classes=model.classes[others],

@@ -201,10 +201,8 @@ class Summary:
                 raise ValueError("design makes no use of any column of X")
             names, is_lost = [one[0] for one in found], np.array([one[3] for one in found])
             effects, derivatives = (np.stack([one[i] for one in found], axis=1) for i in (1, 2))
-        derivatives, root = (
-            np.delete(derivatives[..., : self._size], place, axis=2),
-            self._covariance_root,
-        )
+        derivatives = np.delete(derivatives[..., : self._size], place, axis=2)
+        root = self._covariance_root
         errors = np.linalg.norm(derivatives.reshape(*effects.shape, len(root)) @ root, axis=-1)
         return Estimates.of(
             classes, names, effects, np.where(is_lost, np.nan, errors), self.level
@@ -273,7 +271,7 @@ class Summary:
     def _title(self) -> str:
         return (
             f"Softmax regression against class {self._name(self.reference)}, "
-            f"log-{'pseudo' * self._is_sampled}likelihood {self.log_likelihood:.6f}"
+            f"log-{'pseudo' if self._is_sampled else ''}likelihood {self.log_likelihood:.6f}"
         )
 
     def _notes(self) -> list[str]:
@@ -284,11 +282,11 @@ class Summary:
             ("Wald", self._overall_test()) if self._errors else ("LR", self.lr_test)
         )
         criteria = "" if self._is_sampled else f"AIC {self.aic:.3f}, BIC {self.bic:.3f}, "
-        return [
+        figures = (
             f"{self.n_samples:.12g} samples, {criteria}pseudo R2 {self.pseudo_r2:.4f}, "
-            f"{test} chi2({df}) {statistic:.2f}, p {p:.3g}",
-            *[f"Standard errors are {self._errors}"] * bool(self._errors),
-        ]
+            f"{test} chi2({df}) {statistic:.2f}, p {p:.3g}"
+        )
+        return [figures, f"Standard errors are {self._errors}"] if self._errors else [figures]
 
 
 def made_up_names(n_features: int) -> list[str]:

@@ -57,7 +57,7 @@ def brief(items: Any) -> str:
     shown = items[:_ITEMS_SHOWN]
     more = len(items) - _ITEMS_SHOWN
     listed = shown.tolist() if isinstance(shown, np.ndarray) else list(shown)
-    return str(listed) + f" and {more:,} more" * (more > 0)
+    return f"{listed} and {more:,} more" if more > 0 else str(listed)
 
 
 def is_dask(value: object) -> bool:
@@ -163,10 +163,11 @@ def real_array(value: Any, name: str) -> NDArray:
     if array.dtype.kind == "O":
         for position, item in np.ndenumerate(array):
             if not is_real(item):
+                is_row = isinstance(item, list | np.ndarray)
+                hint = ": join such rows with np.stack" if is_row else ""
                 raise TypeError(
                     f"{name} must hold real numbers, but {element(name, position)} is "
-                    + reprlib.repr(item)
-                    + ": join such rows with np.stack" * isinstance(item, list | np.ndarray)
+                    f"{reprlib.repr(item)}{hint}"
                 )
         return array.astype(np.float64)
     remedy = {
@@ -340,7 +341,11 @@ def check_matrix(shape: tuple, X: object = None) -> None:
         feature, sample = f"{array}[:, None]", f"{array}[None]"
         if is_sparse(X):
             feature, sample = "X.reshape(-1, 1)", "X.reshape(1, -1)"
-        hint = f": use {feature} for one feature, or {sample} for one sample" * (len(shape) == 1)
+        hint = (
+            f": use {feature} for one feature, or {sample} for one sample"
+            if len(shape) == 1
+            else ""
+        )
         raise ValueError(f"X must be 2-D, samples by features, but has shape {shape}{hint}")
 
 

@@ -45,7 +45,7 @@ def check_memory(n_bytes: float, what: str, remedy: str = "") -> None:
     if n_bytes > _ALWAYS_AFFORDABLE and n_bytes > (limit := memory_limit()):
         raise TooLargeError(
             f"{what} needs at least {n_bytes / 1e9:,.1f} GB, but this process can have only "
-            f"{limit / 1e9:,.1f} GB of memory" + f": {remedy}" * bool(remedy)
+            f"{limit / 1e9:,.1f} GB of memory" + (f": {remedy}" if remedy else "")
         )
 
 

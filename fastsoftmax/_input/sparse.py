@@ -72,10 +72,8 @@ class Sparse(Design):
         """The same rows with a column for each entry, and which column each of those was."""
         part, entries = copy.copy(self), slice(self.indptr[0], self.indptr[-1])
         part.shape, part.data = (self.shape[0], self.n_entries), self.data[entries]
-        part.indices, part.indptr = (
-            np.arange(self.n_entries, dtype=np.intp),
-            self.indptr - self.indptr[0],
-        )
+        part.indices = np.arange(self.n_entries, dtype=np.intp)
+        part.indptr = self.indptr - self.indptr[0]
         return part, self.indices[entries]
 
     def arrays(self) -> csr.Csr:

@@ -91,10 +91,8 @@ def add_weighted_grams(draw: Draw, centres: NDArray, grams: NDArray) -> None:
         add_weighted_grams(Draw(draw.X, rows, weights), np.repeat(centres, n_parts, 0), parts)
         grams += parts.sum(axis=0)
         return
-    n_shares, spare_rows = (
-        count_shares(work, len(grams)),
-        block_sizes.SHARES_APART // grams.strides[1],
-    )
+    n_shares = count_shares(work, len(grams))
+    spare_rows = block_sizes.SHARES_APART // grams.strides[1]
     scratch = aligned_zeros(
         (n_shares, block_sizes.GRAM_BLOCK + spare_rows, grams.shape[2]), grams.dtype
     )

@@ -114,10 +114,8 @@ class Predictor(NamedTuple):
         n_rows, n_classes = X.shape[0], len(self.classes)
         labels = np.empty((n_rows, k), self.classes.dtype)
         probabilities = np.empty((n_rows, k), _result_dtype(X))
-        dtype, step = (
-            FLOAT64 if X.is_sparse else model.dtype,
-            max(_TOP_K_ROWS, _TOP_K_LOGITS // n_classes),
-        )
+        dtype = FLOAT64 if X.is_sparse else model.dtype
+        step = max(_TOP_K_ROWS, _TOP_K_LOGITS // n_classes)
         if n_rows > step:  # converted once here, rather than for each chunk
             model = model._replace(coef=np.asarray(self.coef, dtype, "F" if X.is_sparse else "C"))
         for start in range(0, n_rows, step):

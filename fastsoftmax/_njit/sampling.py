@@ -40,10 +40,8 @@ def _drawer(dtype: np.dtype) -> Any:
     def draw(
         logits: Any, temperature: Any, filters: Any, where: Any, seeds: Any, draws: Any
     ) -> None:
-        (n_rows, n_entries), like = (
-            shape_of(logits),
-            dtype.type(min(max(1 / temperature, least), most)),
-        )
+        n_rows, n_entries = shape_of(logits)
+        like = dtype.type(min(max(1 / temperature, least), most))
         x, mask = matrix(logits), spread(where)
         block_rows, line, n_values = lay_out(x, mask, n_rows, n_entries, like)
         memory, places = np.empty((1, n_values), dtype), np.empty((1, sample_places(line)), np.intp)

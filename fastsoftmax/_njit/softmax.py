@@ -274,10 +274,8 @@ def _summing(reduce: Any, dtype: np.dtype, ndim: int, result_ndim: int, has_out:
         if has_out:
             result = out
         elif result_ndim:
-            (n_rows, n_columns), kept = (
-                joint(joint(shape_of(a), shape_of(b)), shape_of(offset)),
-                (1, 1),
-            )
+            n_rows, n_columns = joint(joint(shape_of(a), shape_of(b)), shape_of(offset))
+            kept = 1, 1
             if axis is not None and ndim == 2:
                 kept = (1, n_columns) if axis % 2 == 0 else (n_rows, 1) if keepdims else (1, n_rows)
             result = np.empty(kept[first_axis:], dtype)

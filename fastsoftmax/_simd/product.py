@@ -155,13 +155,11 @@ def broadcast_tile(
 
 @lowers(broadcast_tile, BaseTuple, Boolean, BaseTuple, Integer, BaseTuple, BaseTuple, BaseTuple)
 def _broadcast_tile(code: Emitter, *args: Value) -> None:
-    tile, build, adds, a_step, ahead = (
-        Tile(code),
-        code.builder,
-        args[1],
-        args[3],
-        code.unpack(args[6]),
-    )
+    tile = Tile(code)
+    build = code.builder
+    adds = args[1]
+    a_step = args[3]
+    ahead = code.unpack(args[6])
     out, a, b, (n_rows, n_columns, length) = (code.unpack(args[i]) for i in (0, 2, 4, 5))
 
     def emit(height: int, span: int) -> None:

@@ -36,10 +36,8 @@ class CachedHessian:
 
         work = len(self.data) * step / 8
         n_shares = count_shares(work, len(self.data) // (n_features + 1))
-        self.p, self.v = (
-            aligned_zeros((n_samples, step), np.float32),
-            aligned_zeros((n_features + 1, step), np.float32),
-        )
+        self.p = aligned_zeros((n_samples, step), np.float32)
+        self.v = aligned_zeros((n_features + 1, step), np.float32)
         self.sums = aligned_zeros((n_shares, self.v.size), np.float32)
         self.scratch = aligned_zeros((n_shares, step + SHARES_APART // 4), np.float32)
 

@@ -64,8 +64,11 @@ def _search(
 
     A step is lengthened while its share of the promised decrease is above `too_short`.
     """
-    best, best_change, short, long, length = None, 0.0, 0.0, math.inf, 1.0
-    for trials in range(MOST_RETREATS + MOST_ADVANCES if slope < 0 else 0):
+    if not slope < 0:
+        return None
+    best, best_change = None, 0.0
+    short, length, long = 0.0, 1.0, math.inf
+    for trials in range(MOST_RETREATS + MOST_ADVANCES):
         trial = problem.at(_centred(problem, path(length)))
         change = trial.value - start.value
         if abs(change) <= NOISIEST * start.value and abs(change) <= noise(problem, start):

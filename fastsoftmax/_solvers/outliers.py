@@ -57,10 +57,8 @@ def rounding_errors(block: Samples, model: Linear, step: Linear, limits: NDArray
         predicted(bare, Task.SCORES, step, row_size),
         strict=True,
     ):
-        masses, (i, j, sizes) = (
-            block.masses(rows),
-            block.X.slice(rows).cells_beyond(model.centre, limits),
-        )
+        masses = block.masses(rows)
+        i, j, sizes = block.X.slice(rows).cells_beyond(model.centre, limits)
         i, j, sizes = (each[masses[i] > 0] for each in (i, j, sizes))
         # The likeliest class's residual is minus the others', which have all their digits.
         top, targets = (log_p.argmax(axis=0), np.arange(len(masses))), targets_of(block, rows)

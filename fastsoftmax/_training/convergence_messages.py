@@ -69,5 +69,5 @@ def _involved(data: TrainingSet, problem: Problem, separating: NDArray) -> str:
 def _listed(names: Sequence[object], moves: NDArray, one: str, several: str) -> str:
     chosen = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves >= _INVOLVED * moves.max())]
     shown = ", ".join(repr(names[i]) for i in sorted(chosen[:_MOST_NAMES]))
-    more = f" and {len(chosen) - _MOST_NAMES} more" * (len(chosen) > _MOST_NAMES)
+    more = f" and {len(chosen) - _MOST_NAMES} more" if len(chosen) > _MOST_NAMES else ""
     return f"{one if len(chosen) == 1 else several} {shown}{more}"

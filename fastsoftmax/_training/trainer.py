@@ -94,10 +94,8 @@ class Trainer:
         problem = self.data.problem(C, self.settings.l1_ratio)
         history = list[float]()
         start = self._start(problem, self._checked(guess))
-        iterate, iterations = (
-            Iterate(start.theta, math.nan),
-            minimise(problem, start, self.settings.tol),
-        )
+        iterate = Iterate(start.theta, math.nan)
+        iterations = minimise(problem, start, self.settings.tol)
         del start
         with self._progress_bar(C) as bar:
             for iterate in itertools.islice(iterations, self.settings.max_iter):

@@ -143,10 +143,8 @@ def linear_scores(
     if target.is_floating_point():
         raise TypeError(f"target must hold integer labels, but has dtype {target.dtype}")
     check_shape(target, input.shape[:-1], "target")
-    layer, dtype = (
-        (_as_rows(input), linear_weight, linear_bias),
-        working_dtype(input, linear_weight),
-    )
+    layer = _as_rows(input), linear_weight, linear_bias
+    dtype = working_dtype(input, linear_weight)
     settings = temperature, softcap, ignore_index, 0.0
     table = _scores.operation(*layer, target.flatten(), None, *settings, [False] * 3)[0]
     log_p, entropy, logsumexp = (

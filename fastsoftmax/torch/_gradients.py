@@ -72,10 +72,8 @@ class Gradients(NamedTuple):
             one_pass(slice(0, n_classes), self.operands())
             return
         step = min(_chunk_classes(input, grad_weight), n_classes)
-        sums, part = (
-            grad_weight.new_empty(step, input.shape[1], dtype=dtype),
-            torch.empty_like(grad_input),
-        )
+        sums = grad_weight.new_empty(step, input.shape[1], dtype=dtype)
+        part = torch.empty_like(grad_input)
         grad_input.zero_()
         for first in range(0, n_classes, step):
             classes = slice(first, min(first + step, n_classes))

@@ -62,11 +62,9 @@ class CrossEntropy(LayerLoss):
             loss.fill_(math.nan if reduction == "mean" else 0)
             grads.zero()
             return
-        (wants_X, wants_coef, wants_intercept), out, result = (
-            grads.wanted,
-            grads.operands(),
-            array(loss),
-        )
+        wants_X, wants_coef, wants_intercept = grads.wanted
+        out = grads.operands()
+        result = array(loss)
         layer = array(self.linear_weight), array(self.linear_bias)
         with pytorchs_names(self.target, self.weight, len(self.linear_weight), self.ignore_index):
             result[...], _, grad_intercept = evaluate(

@@ -1,5 +1,6 @@
 """Every sum that the solvers ask for, in each loop and storage, beside NumPy."""
 
+import numba
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,11 +10,13 @@ from numpy.testing import assert_allclose
 import fastsoftmax as fs
 from fastsoftmax._input.reading import as_design
 from fastsoftmax._input.samples import Samples
-from fastsoftmax._kernels.linear.call import Operands, Request, Shape, Task
+from fastsoftmax._kernels.formulas.options import Options
+from fastsoftmax._kernels.linear.call import Operands, Request, Shape, Task, describe, pack, unpack
 from fastsoftmax._linear.engine import Linear
 from fastsoftmax._linear.plan import Plan
 from fastsoftmax._linear.sums import accumulate
 from fastsoftmax._runtime import routes
+from fastsoftmax._simd.convert import KINDS
 
 from ..helpers import fenced, make_problem
 
@@ -70,3 +73,26 @@ def test_a_fit_is_the_same_in_every_nest(rng, loop, dtype, options):
         expected = fs.fit(X, y, **options)
     assert model.converged
     assert_allclose(model.history[-1], expected.history[-1], rtol=2e-5)
+
+
+def fields_of(call):
+    arrays, shape, asked = unpack(call)
+    numbers = asked.skip_below, asked.temperature, asked.beta, asked.scale, asked.l2
+    flags = asked.task, asked.squares, asked.screens
+    return arrays.X, arrays.coef, arrays.terms, shape, numbers, flags, asked.options
+
+
+@pytest.mark.parametrize("read", [fields_of, numba.njit(fields_of)], ids=["python", "compiled"])
+def test_a_kernel_reads_each_field_that_python_wrote(read):
+    X, terms, options = np.ones((4, 6), "f4")[:, ::2], np.ones(4), Options(0.1, 2.0, 0.3, -7.0, 1.0)
+    operands, shape = Operands(X, terms=terms), Shape(4, 3, 5)
+    request = Request(Task.DUAL_STEP, 0.25, 3.0, 0.5, squares=False, screens=True, options=options)
+    assert read(pack(describe(operands, shape, request), operands, 8.0, 9.0)) == (
+        (X.ctypes.data, KINDS[X.dtype], 24, 8),
+        (0, 0, 0, 0),
+        (terms.ctypes.data, KINDS[terms.dtype], 0, 8),
+        (4, 3, 5),
+        (0.25, 3.0, 0.5, 8.0, 9.0),
+        (Task.DUAL_STEP, 0, 1),
+        options,
+    )

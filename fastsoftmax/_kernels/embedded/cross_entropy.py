@@ -97,10 +97,8 @@ def sum_losses(
     block_rows = min(max(fitting, 1), MOST_BLOCK_ROWS)
     given = Given(outcomes.labels, outcomes.weights, ABSENT, outcomes.soft_targets, ABSENT, ABSENT)
     for i in range(0, n_rows, block_rows):
-        size, rows = (
-            (min(block_rows, n_rows - i), n_classes),
-            (corner(logits, i, 0), corner(grad, i, 0)),
-        )
+        size = min(block_rows, n_rows - i), n_classes
+        rows = corner(logits, i, 0), corner(grad, i, 0)
         loss += logits_loss(
             size,
             is_along,

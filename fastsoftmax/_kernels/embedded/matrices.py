@@ -82,7 +82,9 @@ def is_one_row(n_entries: int, operands: Operands) -> bool:
 
 @routine
 def fill(target: Matrix, shape: tuple[int, int], value: float) -> None:
-    for i in range(shape[0] if target.address else 0):
+    if not target.address:
+        return
+    for i in range(shape[0]):
         for j in range(shape[1]):
             write(target.kind, corner(target, i, j).address, value)
 

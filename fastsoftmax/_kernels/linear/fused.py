@@ -56,10 +56,8 @@ def fused_loop(formula: Callable[..., float], *, is_sparse: bool) -> Callable[..
             clear(scratch.sums[0], scratch.table_shape[0] * scratch.sums[1])
         for start in range(first, stop, scratch.block_rows):
             n_rows = min(scratch.block_rows, stop - start)
-            block, given = (
-                block_in(scratch, arrays, shape, n_rows),
-                given_from(given_of(arrays), start),
-            )
+            block = block_in(scratch, arrays, shape, n_rows)
+            given = given_from(given_of(arrays), start)
             x = storage.load(arrays, shape, request, scratch, start, n_rows)
 
             # The logits.

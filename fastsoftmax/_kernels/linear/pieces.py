@@ -133,10 +133,8 @@ def multiply_gradients(
         following = tile if arrays.grad_X.address else 0
         aim_at_tile(cursor, arrays.coef, shape, first + n_shares * tile, following, own)
         if arrays.grad_coef.address:
-            out, left = (
-                rows_from(direct_rows(arrays.grad_coef, own), first),
-                rows_of(transposed[share]),
-            )
+            out = rows_from(direct_rows(arrays.grad_coef, own), first)
+            left = rows_of(transposed[share])
             transpose(r, n_rows, height, left)
             multiply_packed(
                 out, adds, left, 1, arrays.X, (height, n_features, n_rows), own, NO_CURSOR

@@ -102,10 +102,8 @@ def score_residuals(block: Block, given: Given, request: Request) -> float:
             w = read_strip(block, given.class_weight, 0, i, 0.0)
             for j in range(len(out)):
                 out[j] = fma(c, w[j], out[j])
-        best, own = (
-            class_lanes(block, z, table + BEST * BLOCK, i),
-            class_lanes(block, z, table + LABEL * BLOCK, i),
-        )
+        best = class_lanes(block, z, table + BEST * BLOCK, i)
+        own = class_lanes(block, z, table + LABEL * BLOCK, i)
         at_best, at_own = get(block, table, AT_BEST, i), get(block, table, AT_LABEL, i)
         unused = for_strip(block, weights, i) == 0.0
         for j in range(len(out)):

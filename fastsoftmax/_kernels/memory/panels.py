@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 
 from ..._runtime.jit import inline, routine
 from ..._simd.pointer import HEADER_BYTES, Pointer, lanes, pointer_at
-from ..._simd.strip import Strip, across, along
-from ..._simd.vector import Vector, first_lane, load, splat, store
 from ..block_sizes import PANEL_STRIPS, SHORT_ROW
 from .blocks import Matrix, Rows, corner, flipped, padded
 
@@ -113,6 +111,7 @@ def count_rows(panels: Panels, panel: int) -> int:
 
 @routine
 def block_shape(panels: Panels, panel: int, chunk: int) -> tuple[int, int]:
+    """Turned as `block_of` turns it."""
     rows = count_rows(panels, panel)
     entries = locate(chunk, panels.n_entries, panels.chunk_entries)[2]
     return (rows, entries) if panels.along else (entries, rows)
@@ -130,33 +129,3 @@ def buffer_shape(panels: Panels, width: int) -> tuple[int, int]:
 def buffer(panels: Panels, scratch: Pointer, number: int) -> Rows:
     height, step = buffer_shape(panels, lanes(scratch))
     return scratch + number * height * step, step
-
-
-@inline
-def count_strips(panels: Panels, height: int, width: int, n_lanes: int) -> int:
-    return height if panels.along else (width + n_lanes - 1) // n_lanes
-
-
-@inline
-def strip_of(
-    panels: Panels, block: Rows, height: int, width: int, number: int, fill: float
-) -> Strip:
-    start, step = block
-    if panels.along:
-        return along(start + number * step, width, fill)
-    first = number * lanes(start)  # a missing row reads as zeros, since `-inf` would raise a flag
-    return across(start + first, step, height, width - first, 0.0)
-
-
-@inline
-def load_for_strip(by_row: Pointer, is_along: bool, number: int) -> Vector:
-    """A strip's share of one number for each row of the panel."""
-    return splat(by_row, by_row[number]) if is_along else load(by_row + number * lanes(by_row))
-
-
-@inline
-def store_for_strip(by_row: Pointer, is_along: bool, number: int, values: Vector) -> None:
-    if is_along:
-        by_row[number] = first_lane(values)
-    else:
-        store(by_row + number * lanes(by_row), values)

@@ -47,11 +47,9 @@ def _along(operation: Operation) -> Callable:
         like, n_whole = x[0], n_entries // lanes(x[0])
         first_row, first_out = along(like, n_entries, -inf), along(out[0], n_entries, -inf)
         batch = min(max(ROW_BATCH_BYTES // VECTOR_BYTES // len(first_row), 1), lanes(like))
-        tops, peaks, rests = (
-            stack(like, MOST_LANES),
-            stack(like, MOST_LANES),
-            stack(like, MOST_LANES),
-        )
+        tops = stack(like, MOST_LANES)
+        peaks = stack(like, MOST_LANES)
+        rests = stack(like, MOST_LANES)
         for line in tops, peaks, rests:  # for the lanes that have no row
             store(line, splat(like, 1.0))
         for first in range(0, n_rows, batch):
@@ -60,10 +58,8 @@ def _along(operation: Operation) -> Callable:
                 tops[i] = first_lane(find_max(moved(first_row, (first + i) * x[1])))
 
             for i in range(count):
-                row, kept = (
-                    moved(first_row, (first + i) * x[1]),
-                    moved(first_out, (first + i) * out[1]),
-                )
+                row = moved(first_row, (first + i) * x[1])
+                kept = moved(first_out, (first + i) * out[1])
                 later, top = moved(row, batch * x[1]), splat(like, tops[i])
                 j, held, total, run = 0, splat(like, 0.0), splat(like, 0.0), splat(like, 0.0)
                 n_plain = n_whole if inverse_temperature == 1 and abs(tops[i]) < inf else 0

@@ -133,11 +133,9 @@ def top_k(
     indices: NDArray,
 ) -> None:
     first, stop = share_of(len(indices), share, n_shares)
-    scratch, n_entries, k = (
-        aligned(inverse_temperature, memory[share]),
-        logits.n_entries,
-        log_p.shape[1],
-    )
+    scratch = aligned(inverse_temperature, memory[share])
+    n_entries = logits.n_entries
+    k = log_p.shape[1]
     line = line_length(n_entries, lanes(scratch))
     a = Entries(scratch, pointer(places[share]))
     b = Entries(a.values + line, a.indices + line)
@@ -189,10 +187,8 @@ def weigh_chunks(weights: Pointer, n_entries: int, least: float, totals: Pointer
     """
     total = 0.0
     for first in range(0, n_entries, CHUNK):
-        chunk, mass = (
-            along(weights + first, min(CHUNK, n_entries - first), 0.0),
-            splat(weights, 0.0),
-        )
+        chunk = along(weights + first, min(CHUNK, n_entries - first), 0.0)
+        mass = splat(weights, 0.0)
         for j in range(len(chunk)):
             kept = where(chunk[j] < least, 0.0, chunk[j])
             chunk[j], mass = kept, mass + kept

@@ -41,12 +41,9 @@ from ..memory.panels import (
     block_shape,
     buffer,
     count_rows,
-    count_strips,
-    load_for_strip,
-    store_for_strip,
-    strip_of,
 )
 from ..variants import variant
+from .block import Block, for_strip, keep_for_strip, strip_at, strip_starts
 
 # The operands. SECOND is `b`, or a backward function's `grad`. PER_ROW is a second result:
 # logsumexp's sign, or softmax's logsumexp. STATISTICS has the shape (1 + parts, 3, rows): those of
@@ -126,67 +123,66 @@ def read_chunk(call: Call, panel: int, chunk: int) -> tuple[Rows, Rows, Rows]:
 
 
 @inline
-def strips_of(call: Call, blocks: tuple, height: int, width: int, number: int) -> passes.Strips:
+def as_block(call: Call, panel: int, chunk: int, x: Rows, second: Rows, out: Rows) -> Block:
+    """`out` is in the place of the residuals."""
+    (height, width), is_along = block_shape(call.panels, panel, chunk), call.panels.along
+    n_rows, n_entries = (height, width) if is_along else (width, height)
+    return Block(n_rows, n_entries, is_along, x, second, False, out, out)
+
+
+@inline
+def strips_at(block: Block, i: int, nothing: float) -> passes.Strips:
     return (
-        strip_of(call.panels, blocks[0], height, width, number, call.nothing),
-        strip_of(call.panels, blocks[1], height, width, number, 0.0),
-        strip_of(call.panels, blocks[2], height, width, number, 0.0),
+        strip_at(block, block.logits, i, nothing),
+        strip_at(block, block.second_logits, i, 0.0),
+        strip_at(block, block.residuals, i, 0.0),
     )
 
 
 @inline
-def recall(state: Pointer, is_along: bool, number: int) -> Statistic:
-    return (
-        load_for_strip(state + TOP, is_along, number),
-        load_for_strip(state + PEAK, is_along, number),
-        load_for_strip(state + REST, is_along, number),
-    )
+def recall(block: Block, state: Pointer, i: int) -> Statistic:
+    top, peak, rest = state + TOP, state + PEAK, state + REST
+    return for_strip(block, top, i), for_strip(block, peak, i), for_strip(block, rest, i)
 
 
 @inline
-def accumulate(total: Pointer, term: Vector, is_along: bool, number: int) -> None:
+def accumulate(block: Block, totals: Pointer, i: int, term: Vector) -> None:
     """Add to a strip's PEAK or REST."""
-    excess = total + (PEAK_EXCESS - PEAK)
-    new_total, new_excess = add_compensated(
-        load_for_strip(total, is_along, number), load_for_strip(excess, is_along, number), term
-    )
-    store_for_strip(total, is_along, number, new_total)
-    store_for_strip(excess, is_along, number, new_excess)
+    excesses = totals + (PEAK_EXCESS - PEAK)
+    total, excess = for_strip(block, totals, i), for_strip(block, excesses, i)
+    total, excess = add_compensated(total, excess, term)
+    keep_for_strip(block, totals, i, total)
+    keep_for_strip(block, excesses, i, excess)
 
 
 @routine
-def find_tops(call: Call, panel: int, chunk: int, xs: Rows) -> None:
-    panels, tops = call.panels, call.state + TOP
-    height, width = block_shape(panels, panel, chunk)
-    for number in range(count_strips(panels, height, width, lanes(tops))):
-        top = find_max(strip_of(panels, xs, height, width, number, -inf))
-        earlier = load_for_strip(tops, panels.along, number)
-        store_for_strip(tops, panels.along, number, maximum(earlier, top))
+def find_tops(block: Block, tops: Pointer) -> None:
+    for i in strip_starts(block):
+        top = find_max(strip_at(block, block.logits, i, -inf))
+        keep_for_strip(block, tops, i, maximum(for_strip(block, tops, i), top))
 
 
 @inline
-def add_sums(call: Call, panel: int, chunk: int, blocks: tuple, sums: Callable) -> None:
-    table, panels, inverse_temperature, _, _, _, state = call
-    (height, width), for_log = block_shape(panels, panel, chunk), table[PER_ROW, ADDRESS] != 0
-    for number in range(count_strips(panels, height, width, lanes(state))):
-        top = load_for_strip(state + TOP, panels.along, number)
-        strips = strips_of(call, blocks, height, width, number)
-        peak, rest = sums(strips, top, inverse_temperature, for_log)
-        accumulate(state + PEAK, peak, panels.along, number)
-        accumulate(state + REST, rest, panels.along, number)
+def add_sums(call: Call, block: Block, sums: Callable) -> None:
+    for_log = call.table[PER_ROW, ADDRESS] != 0
+    for i in strip_starts(block):
+        strips, top = strips_at(block, i, call.nothing), for_strip(block, call.state + TOP, i)
+        peak, rest = sums(strips, top, call.inverse_temperature, for_log)
+        accumulate(block, call.state + PEAK, i, peak)
+        accumulate(block, call.state + REST, i, rest)
 
 
 @inline
 def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: float) -> None:
-    table, panels, inverse_temperature, _, _, scratch, state = call
+    table, panels, inverse_temperature, nothing, _, scratch, state = call
     height, width = block_shape(panels, panel, chunk)
     xs, seconds, masks = read_chunk(call, panel, chunk)
     target = block_of(table, panels, OUT, panel, chunk)
     direct = is_direct(target, state)
     outs = direct_rows(target, state) if direct else buffer(panels, scratch, OUT)
-    for number in range(count_strips(panels, height, width, lanes(state))):
-        strips = strips_of(call, (xs, seconds, outs), height, width, number)
-        store(strips, recall(state, panels.along, number), inverse_temperature)
+    block = as_block(call, panel, chunk, xs, seconds, outs)
+    for i in strip_starts(block):
+        store(strips_at(block, i, nothing), recall(block, state, i), inverse_temperature)
     if table[MASK, ADDRESS]:
         apply_mask(outs, masks, height, width, masked, outs)
     if not direct:
@@ -196,17 +192,14 @@ def write_chunk(call: Call, panel: int, chunk: int, store: Callable, masked: flo
 @inline
 def scale_chunk(call: Call, panel: int, chunk: int, own_tops: Pointer) -> None:
     """Finish a softmax whose exponentials were kept, shifted by their own part's maxima."""
-    table, panels, inverse_temperature, _, _, _, state = call
-    height, width = block_shape(panels, panel, chunk)
     outs = read(call, OUT, panel, chunk)
-    for number in range(count_strips(panels, height, width, lanes(state))):
-        top, peak, rest = recall(state, panels.along, number)
-        weight = exp(
-            shift(load_for_strip(own_tops, panels.along, number), top, inverse_temperature)
-        )
-        out = strip_of(panels, outs, height, width, number, 0.0)
-        scale(out, weight / (1.0 + excess_over_top(top, peak, rest)))
-    if table[MASK, ADDRESS]:
+    block = as_block(call, panel, chunk, outs, outs, outs)
+    for i in strip_starts(block):
+        top, peak, rest = recall(block, call.state, i)
+        weight = exp(shift(for_strip(block, own_tops, i), top, call.inverse_temperature))
+        scale(strip_at(block, outs, i, 0.0), weight / (1.0 + excess_over_top(top, peak, rest)))
+    if call.table[MASK, ADDRESS]:
+        height, width = block_shape(call.panels, panel, chunk)
         apply_mask(outs, read(call, MASK, panel, chunk), height, width, 0.0, outs)
 
 
@@ -248,17 +241,17 @@ def _loop(how: passes.Passes) -> Callable[..., None]:
     @inline
     @variant(name)
     def measure(call: Call, panel: int, first: int, stop: int) -> None:
-        blocks = read_chunk(call, panel, first)
+        xs, seconds, _ = read_chunk(call, panel, first)
         if shifts:
             for chunk in range(first, stop):
                 if chunk > first:
-                    blocks = read_chunk(call, panel, chunk)
-                find_tops(call, panel, chunk, blocks[0])
+                    xs, seconds, _ = read_chunk(call, panel, chunk)
+                find_tops(as_block(call, panel, chunk, xs, xs, xs), call.state + TOP)
         for chunk in range(first, stop):
-            if stop - first > 1 and (shifts or chunk > first):  # otherwise it is still in hand
-                blocks = read_chunk(call, panel, chunk)
-            outs = read(call, OUT, panel, chunk) if keeps else blocks[0]
-            add_sums(call, panel, chunk, (blocks[0], blocks[1], outs), sums)
+            if stop - first > 1 and (shifts or chunk > first):  # Otherwise it is still in hand.
+                xs, seconds, _ = read_chunk(call, panel, chunk)
+            outs = read(call, OUT, panel, chunk) if keeps else xs
+            add_sums(call, as_block(call, panel, chunk, xs, seconds, outs), sums)
 
     @routine
     @variant(name)

@@ -19,8 +19,9 @@ ROUNDER = 2.0**52  # adding this to a label rounds it to an integer
 @inline
 def or_ones(values: Matrix, count: int, buffer: Pointer) -> Pointer:
     """The start of a single row, which reads as ones if it is absent."""
-    for i in range(0 if values.address else count):
-        buffer[i] = 1.0
+    if not values.address:
+        for i in range(count):
+            buffer[i] = 1.0
     return fetch(values, 1, count, (buffer, 0))[0]
 
 

@@ -51,12 +51,10 @@ def total_of(terms: Pointer, count: int, has_top: bool) -> Vector:
 
 @functools.cache
 def consecutive_loop(function: Passes) -> Callable[..., None]:
-    streamed, sums, finish, shifts = (
-        STREAMED[function],
-        function.sums,
-        function.store,
-        function.shifts,
-    )
+    streamed = STREAMED[function]
+    sums = function.sums
+    finish = function.store
+    shifts = function.shifts
     reduces, scales = finish is None, function is SOFTMAX  # Softmax's terms only need scaling.
 
     @routine
