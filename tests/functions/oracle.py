@@ -16,7 +16,8 @@ def by_the_formula(
     reduction="mean",
 ):
     """The loss, and its gradient with respect to the logits."""
-    z, slope = logits.astype(float), 1
+    # NumPy sums pairwise only along contiguous rows, and would lose digits along others.
+    z, y, slope = logits.astype(float, order="C"), np.asarray(y, order="C"), 1
     if softcap:
         z = softcap * np.tanh(z / softcap)
         slope = 1 - (z / softcap) ** 2
