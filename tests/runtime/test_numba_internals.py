@@ -93,5 +93,6 @@ def test_every_override_is_listed():
         ("x86_64-pc-windows-msvc", "+avx,+avx2,+avx512f", 32),
     ],
 )
-def test_the_register_count_follows_the_architecture(triple, features, registers):
+def test_the_register_count_follows_the_architecture(triple, features, registers, monkeypatch):
+    monkeypatch.delenv("FASTSOFTMAX_TEST_REGISTERS", raising=False)
     assert portable(triple, "any", features).registers == registers
