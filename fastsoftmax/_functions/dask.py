@@ -33,6 +33,7 @@ def lazily(
     x: Any,
     axis: Any,
     temperature: float,
+    *,
     second: Any,
     where: Any,
     offset: Any,

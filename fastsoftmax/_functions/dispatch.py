@@ -42,7 +42,7 @@ def with_options(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Any:
-    """`second` is `b`, or a backward function's `grad`."""
+    """The options of `apply`, spelled out because `**options` would add a microsecond."""
     if type(x) is not ndarray:
         name, second_name = NAMES[operation]
         if not second is where is offset is None:
@@ -57,7 +57,15 @@ def with_options(
                 raise TypeError(f"{name} cannot be used with a Dask array, whose result is lazy")
             temperature = read_temperature(temperature)
             return lazily(
-                operation, x, axis, temperature, second, where, offset, keepdims, return_sign
+                operation,
+                x,
+                axis,
+                temperature,
+                second=second,
+                where=where,
+                offset=offset,
+                keepdims=keepdims,
+                return_sign=return_sign,
             )
     x, axis, temperature = _read(operation, x, axis, temperature)
     return apply(
@@ -65,13 +73,13 @@ def with_options(
         x,
         axis,
         temperature,
-        second,
-        where,
-        offset,
-        out,
-        logsumexp_out,
-        keepdims,
-        return_sign,
+        second=second,
+        where=where,
+        offset=offset,
+        out=out,
+        logsumexp_out=logsumexp_out,
+        keepdims=keepdims,
+        return_sign=return_sign,
     )
 
 

@@ -21,6 +21,7 @@ def apply(
     x: NDArray,
     axis: Any,
     temperature: float,
+    *,
     second: Any = None,
     where: Any = None,
     offset: Any = None,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._input import checks as check
-from .._input.dtypes import result_dtype
+from .._input.dtypes import result_dtype, working_dtype
 from .._input.matching import paired
 from .._input.memory import check_memory, check_result
 from .._kernels.memory.blocks import matrix
@@ -162,7 +162,7 @@ class _Rows:
         self.count, self.dtype = math.prod(self.shape), result_dtype(x.dtype)
         self.x, self.mask = x, mask
         is_usual = 1 / FLOAT32_TEMPERATURE < temperature < FLOAT32_TEMPERATURE
-        working = np.float32 if is_usual and self.dtype.itemsize < 8 else np.float64
+        working = working_dtype(self.dtype).type if is_usual else np.float64
         self.inverse_temperature = working(
             min(max(1 / temperature, float_info.min), float_info.max)
         )

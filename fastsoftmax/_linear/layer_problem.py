@@ -75,8 +75,15 @@ class LayerProblem:
         is_soft = isinstance(self.samples, Samples) and self.samples.y.ndim == 2
         if self.class_weight is not None and is_soft:  # no row has a class of its own
             skip_below *= float(self.class_weight.min())
-        request = Request(Task.LOSS, skip_below, self.temperature, options=self.options)
-        return request._replace(screens=not self.options.strict, scale=scale, l2=self.l2)
+        return Request(
+            Task.LOSS,
+            skip_below,
+            self.temperature,
+            screens=not self.options.strict,
+            options=self.options,
+            scale=scale,
+            l2=self.l2,
+        )
 
     def is_as_given(self, inputs: tuple) -> bool:
         """Whether the engine gets the caller's own arrays, and gives results in their dtype."""
