@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastsoftmax._runtime import routes
+from fastsoftmax._runtime import routes, threads
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
@@ -15,6 +15,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# The default count is read once. Read it now, since a Dask cluster sets OMP_NUM_THREADS=1 here too.
+threads._default_count()
 
 
 @pytest.fixture
